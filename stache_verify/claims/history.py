@@ -1,4 +1,4 @@
-"""The memory of a policy, replayed along logged rows. Each row is run alone, as it was when the policy acted."""
+"""Rebuilding a policy's memory by replaying logged rows. Each is run unbatched, as it was when the policy acted."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

@@ -30,7 +30,7 @@ from stache_verify.tables.logs import Log
 @dataclass(frozen=True)
 class NumberedRows:
     subject: Subject  # its last factor is the row's number, from 1
-    log: Log  # with that factor. If the time ended during the replay, it has only the first rows
+    log: Log  # has a column for that factor. If time ran out during the replay, only the first rows are kept
     episodes: list[Ints]  # the rows of each episode, in the order in which they were replayed
 
     @staticmethod
@@ -59,7 +59,7 @@ def replay_assumption(episodes: int) -> str:
 
 
 def _memories(subject: Subject, log: Log, episodes: list[Ints]) -> tuple[list[Floats | None], Log]:
-    """Each policy's memory before each row, and the log. After half of the time left, the log is cut short instead."""
+    """Each policy's memory before each row, and the log, cut short if the replay takes half of the time left."""
     budget, count = subject.budget, len(log.lines)
     tables = [first_memory(oracle.policy, max(count, 1)) for oracle in subject.oracles]
     walks = [(replayed(o, log, episodes), t) for o, t in zip(subject.oracles, tables, strict=True) if t is not None]
@@ -80,7 +80,7 @@ def _memories(subject: Subject, log: Log, episodes: list[Ints]) -> tuple[list[Fl
 
 
 class _RowEncoder(Encoder):
-    """Adds the row's memory to the observation. `memories` is None for a policy without memory, as in a `diff`."""
+    """Adds the row's memory to the observation. `memories` is None if only the other policy of a `diff` has memory."""
 
     def __init__(self, inner: Encoder, memories: Floats | None) -> None:
         self.inner, self.memories, self.name, self.spec = inner, memories, inner.name, inner.spec

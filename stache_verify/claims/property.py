@@ -43,7 +43,7 @@ class Property:
     noise: int = 0
     freeze: tuple[str, ...] = ()
     tolerance: Mapping[str, Fraction] = field(default_factory=dict, hash=False)
-    of_one_state: bool = field(default=False, compare=False)  # its `when` gives each factor one value
+    of_one_state: bool = field(default=False, compare=False)  # whether its `when` fixes every factor to one value
 
     def describe(self) -> dict[str, Any]:
         """Exact JSON, for certificates. `property_from_description` reverses it."""
@@ -62,7 +62,7 @@ class Property:
         return replace(self, tolerance=dict(sorted((space.names[i], amount) for i, amount in amounts.items())))
 
     def condition(self, space: Space, action: Actions) -> Condition:
-        """What must hold: always, or eventually."""
+        """The parsed expression of `always` or of `eventually`, whichever the property has."""
         key = "always" if self.eventually is None else "eventually"
         return space.expression(getattr(self, key), f"`{key}` of the property {self.name!r}", action)
 
@@ -103,7 +103,7 @@ class Property:
         return prefixed(f"In the property {self.name!r}")
 
     def require_fit(self, subject: Subject) -> None:
-        """Refuse a property that the domain cannot give a meaning to."""
+        """Refuse a property that has no meaning in this domain, such as one that names an unknown factor."""
         if self.over == "reachable" and (plant := subject.domain.plant) is not None:
             return self._require_fit_plant(subject, plant)
         remedy = 'Prove it on a [plant], with over = "reachable" and `within`, or test it with `simulate`.'
@@ -169,7 +169,7 @@ def assumptions_of(subject: Subject, props: Sequence[Property]) -> list[str]:
 
 
 def _stops_at_the_edge(prop: Property, grid: Space) -> bool:
-    """Whether a numerical factor that stays on its grid may be misread."""
+    """Whether the property lets a numerical factor be misread by grid steps, which stop at the ends of its range."""
     space = prop.space_of(grid)
     columns = zip(space.factors, space.reals, prop.noise_in(space).reach, strict=True)
     return any(reach and factor.kind == "numerical" and not real for factor, real, reach in columns)

@@ -19,8 +19,8 @@ from stache_verify.tables.logs import Log
 
 ROUNDED = "A policy whose encoding has only grid states sees each row at its nearest one."
 
-# A row's kind says where it lies: on a grid point; between points in real factors only; between the values of a factor
-# of whole numbers too; or past a real factor's range. If an encoder can take one row of a kind as it is, it takes all.
+# A row's kind says where it lies: on a grid point; off the grid only in real factors; off it in an integer factor too;
+# past a real factor's range; or where it cannot be used. An encoder takes either all unrounded rows of a kind, or none.
 _ON_GRID, _BETWEEN, _BETWEEN_WHOLE_NUMBERS, _BEYOND, _UNUSABLE = range(5)
 
 
@@ -33,7 +33,7 @@ class Rows:
 
     @staticmethod
     def of(subject: Subject, log: Log) -> "Rows":
-        """The rows of a log that every policy can take. That includes a real reading out of range, if encodable."""
+        """The rows that every policy can be asked about. A real value may be out of range, if all encoders take it."""
         space = subject.space
         whole = np.array([not factor.fractional for factor in space.factors])
         on_grid = snap_states(space, log.values)[1]
@@ -108,7 +108,7 @@ class Rows:
 
 
 def written_rows(space: Space, values: Floats) -> Json:
-    """A column for each factor, which `read_log` reads back exactly."""
+    """The rows as JSON, with a list of values for each factor. `read_log` reads them back exactly."""
     return {factor.name: _written(factor, column) for factor, column in zip(space.factors, values.T, strict=True)}
 
 

@@ -24,7 +24,7 @@ from stache_verify.space.factor import action_factor
 from stache_verify.space.observation import Encoder
 from stache_verify.space.space import Space
 
-Action = str | int | NamedAction  # its name, its index where there are no names, or its heads or controls
+Action = str | int | NamedAction  # an action's name, its index if it has none, or a value for each head or control
 
 HIGHEST_ASSUMPTION = "Where the policy returns scores, the action is the first highest."
 GRID_ASSUMPTION = "The claim is about the states of the grid, not the points between them; distances count its steps."
@@ -62,7 +62,7 @@ class Subject:
         return any(oracle.policy.first_memory is not None for oracle in self.oracles)
 
     def refuse_memory(self, question: str, remedy: str) -> None:
-        """For a question about states alone, which do not decide the action of a policy with memory."""
+        """Raise if a policy has memory, since `question` assumes that the state alone decides the action."""
         if self.has_memory:
             raise InputError(
                 f"{question} takes the action to depend on the state alone, but the policy has memory. {remedy}"
@@ -83,7 +83,7 @@ class Subject:
         return condition.holds(true, actions, self.oracle.enclose(seen) if condition.forms else None)
 
     def compare(self, states: States) -> Ints:
-        """Two columns that differ exactly where the two policies do: their actions, or `ActionTolerance.outcomes`."""
+        """For each state, the two policies' actions; for controls, the two codes of `ActionTolerance.outcomes`."""
         if self.tolerance is None:
             return np.column_stack([oracle.ask(states) for oracle in self.oracles])
         return self.tolerance.outcomes(*(oracle.enclose(states) for oracle in self.oracles))
@@ -97,7 +97,7 @@ class Subject:
         return {} if self.tolerance is None else {"action_tolerance": self.tolerance.describe()}
 
     def change_names(self, old: int, new: int) -> tuple[Action, Action]:
-        """The names of two outcomes from `compare` that differ."""
+        """The old and the new action in words, for a row of `compare` whose two entries differ."""
         if self.tolerance is not None:
             return self.tolerance.move_names(new)
         return self.action_name(old), self.action_name(new)
@@ -137,7 +137,7 @@ class Subject:
         return list(dict.fromkeys(found))
 
     def compare_with_environment(self) -> None:
-        """Refuse an encoding or a range that differs from the environment's, or ranges of controls that differ."""
+        """Refuse an encoding or a range unlike the environment's, and policies whose control ranges differ."""
         for oracle in self.oracles:
             check_control_range(self.domain, oracle.policy.control_range)
             check_observation_range(self.domain, oracle.policy.observation_range)

@@ -48,11 +48,11 @@ class ActionTolerance:
         return ActionTolerance(controls, amounts)
 
     def moves(self, old: Outputs, new: Outputs) -> Ints:
-        """Each row's move: UNMOVED, or 2j + 1 if control j changes first and falls, and 2j + 2 if it rises."""
+        """Each row's move: UNMOVED, or 2j + 1 if j is the first control that changed and it fell, 2j + 2 if it rose."""
         return control_moves(self.amounts, old, new)
 
     def outcomes(self, old: Outputs, new: Outputs) -> Ints:
-        """A column of UNMOVED beside one of the moves. Like two columns of actions, they differ at each change."""
+        """For each row, the pair (UNMOVED, its move). Like an old and a new action, the two differ if it changed."""
         moves = self.moves(old, new)
         return np.column_stack((np.full_like(moves, UNMOVED), moves))
 
@@ -60,7 +60,7 @@ class ActionTolerance:
         return bool(self.moves(*(Outputs.exactly(np.array([answer.outputs])) for answer in (old, new)))[0])
 
     def move_names(self, move: int) -> tuple[str, str]:
-        """The two sides of a move, old and new, in words."""
+        """Names for the old and the new action of a move, such as "torque" and "lower torque"."""
         return move_names(self.controls.names, move)
 
     def describe(self) -> dict[str, str]:

@@ -18,7 +18,7 @@ _MOMENT_SECONDS = 0.2
 
 
 def in_batches(budget: Budget, pace: Pace, most: int = BATCH) -> Iterator[Ints]:
-    """The numbers of the rows from `pace.done` up to `pace.total`. Raises Undecided when the budget ends.
+    """Yield batches of row numbers, from `pace.done` up to `pace.total`. Raises Undecided when the budget ends.
 
     Batches start small, so that an early stop loses little. They grow to `most` rows, or to half of the time left.
     """
@@ -34,9 +34,9 @@ def in_batches(budget: Budget, pace: Pace, most: int = BATCH) -> Iterator[Ints]:
 
 
 def while_in_time(budget: Budget, items: Iterable[T]) -> Iterator[T]:
-    """For a list that follows the search, each of whose items takes calls of the policy: as many as there is time for.
+    """Yield items while there is time, for work after the search that calls the policy for each item.
 
-    That is at least one item, and those that a moment more allows.
+    The first item is always yielded, and `_MOMENT_SECONDS` are allowed even if the time is already up.
     """
     end = max(budget.latest, time.monotonic() + _MOMENT_SECONDS)
     for item in items:

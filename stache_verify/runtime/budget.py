@@ -16,7 +16,7 @@ log = logging.getLogger("stache_verify")
 
 Progress = Callable[[str], None]
 
-# Work in hand, such as a call of the user's code, may run past the time limit by this share of it, or these seconds.
+# Work under way, such as a call of the user's code, may overrun the time limit by the larger of this share and seconds.
 _GRACE_SHARE, _GRACE_SECONDS = 0.1, 0.3
 _LOADING_GRACE_SECONDS = 30.0  # for the user's Python file, which may import large libraries
 _MOST_OWED = 1 / 3  # the largest share of the time limit that a search reserves for its check
@@ -37,7 +37,7 @@ class Hopeless(Undecided):
     """At its pace the work would take more than a day, and the user gave no budget."""
 
 
-# Each ends a search as a spent budget does: `except STOPS as stop: reason = budget.stopped_by(stop)`.
+# The exceptions that end a search early. Use: `except STOPS as stop: reason = budget.stopped_by(stop)`.
 STOPS = (Undecided, KeyboardInterrupt, MemoryError)
 
 _spare_memory = [bytes(64 << 20)]  # freed to write a partial result if memory runs out; untouched, so it costs no RAM
@@ -74,7 +74,7 @@ class Budget:
             raise InputError(f"The query limit is {max_queries!r}. Give --max-queries a whole number from 1.")
         self._seconds = seconds
         self._deadline = math.inf if seconds is None else time.monotonic() + seconds
-        self._aside = 0.0  # seconds by which the deadline was moved forward, for work that follows the search
+        self._aside = 0.0  # seconds taken off the deadline, and kept for work that follows the search
         self._share_ends = math.inf  # when the current `sharing` block must end
         self._optional_ends = math.inf
         self._progress = progress
@@ -82,10 +82,10 @@ class Budget:
         self.max_queries = max_queries
         self.queries = 0
         self._interrupted = False
-        self._owed = 0.0  # seconds that the check of the work so far should take
+        self._owed = 0.0  # seconds reserved for the checker to confirm what has been proved so far
         self._grace, self._slowest_call = max(_GRACE_SECONDS, _GRACE_SHARE * (seconds or 0)), 0.0
         self.policy_seconds = 0.0  # spent in calls of the policy; measured only under a time limit
-        self.share_done = 0.0  # the share of its total that the last `following` block got done
+        self.share_done = 0.0  # the fraction of its work that the latest `following` block finished
         self._paces: list[Pace] = []  # of the open `following` blocks, outermost first
         self._started, self._patience, self._noticed = time.monotonic(), _PATIENCE_SECONDS, False
         self._in_overtime = False
@@ -105,7 +105,7 @@ class Budget:
 
     @property
     def latest(self) -> float:
-        """The reading of `time.monotonic` at which work between the search and its check must end too."""
+        """The `time.monotonic` deadline for extra work after the search. It still leaves the checker its time."""
         return self._deadline - self._owed + max(self._aside, self._grace)
 
     @property
@@ -158,7 +158,7 @@ class Budget:
             self._optional_ends = before
 
     def loaded_in(self, seconds: float, parsing: float = 0) -> None:
-        """Count the time that loading took: up to half the limit, as much may be imports, but its `parsing` in full."""
+        """Charge the `seconds` of loading: at most half the limit, as imports are slow, but at least `parsing`."""
         self._deadline -= max(min(seconds, (self._seconds or 0) / 2), parsing)
 
     def set_aside(self, seconds: float) -> None:
@@ -176,7 +176,10 @@ class Budget:
 
     @contextmanager
     def calling(self, what: str, late: str = "gave no answer") -> Iterator[None]:
-        """Under a time limit, end work that never calls `tick`, such as the user's code. Slow calls earn more time."""
+        """Under a time limit, interrupt a block that overruns it without calling `tick`, such as the user's code.
+
+        The block may overrun by the usual grace, or by four times the slowest earlier call if that is longer.
+        """
         if self._seconds is None or signals.alarm_is_set():
             yield
             return
@@ -199,7 +202,7 @@ class Budget:
 
     @contextmanager
     def watching(self, loading: bool = False) -> Iterator[None]:
-        """Make `users_code` keep to this budget. With `loading` it gets longer, to import large libraries."""
+        """Make `users_code` keep to this budget. With `loading`, calls get extra time to import large libraries."""
         token, before = _watching.set(self), (self._grace, self._slowest_call)
         if loading:
             self._grace = _LOADING_GRACE_SECONDS
@@ -238,7 +241,7 @@ class Budget:
 
     @contextmanager
     def unmetered(self) -> Iterator[None]:
-        """For repeating work from a checkpoint: neither its time nor its queries count. Ctrl-C still stops it."""
+        """Charge neither time nor queries for a block, such as work redone from a checkpoint. Ctrl-C still stops it."""
         started, ends, spent = time.monotonic(), (self._deadline, self._share_ends), (self.max_queries, self.queries)
         self._deadline, self._share_ends, self.max_queries = math.inf, math.inf, None
         try:

@@ -29,7 +29,7 @@ class MissingLibrary(InputError):
 
 @contextmanager
 def needing(work: str, library: str, package: str | None = None) -> Iterator[None]:
-    """Wrap an import in this, so that its failure says what to install. `work` is the subject of that sentence."""
+    """Wrap an import in this, so that its failure reads "<work> needs <library>" and says what to install."""
     try:
         yield
     except ImportError:
@@ -46,7 +46,7 @@ def prefixed(place: str) -> Iterator[None]:
 
 
 def choices(word: str, known: Iterable[str]) -> str:
-    """The remedy for an unknown name: the nearest known one, and the first few of the rest."""
+    """The remedy for an unknown name: the closest known name, if any is close, and a list of the first 20."""
     names = list(known)
     folded = {name.casefold(): name for name in names[:2000]}
     close = difflib.get_close_matches(word[:200].casefold(), folded, n=1)

@@ -62,8 +62,8 @@ def read_unzipped(path: PathLike, what: str, limit: int) -> bytes:
 
 def decode(data: bytes, label: str = "The file") -> str:
     """Text in UTF-8, UTF-16, UTF-32 or Windows-1252, without its byte order mark and with plain line ends."""
-    # Code and data have more punctuation than prose, so the sample is one long piece and the threshold is high. A
-    # declared encoding is ignored, since it stays in the text when an editor saves the file in another.
+    # Code and data look noisier than prose to the detector, so it gets one long sample and a high noise threshold. An
+    # encoding declared in the text is ignored, since that line stays when an editor saves the file in another encoding.
     best = charset_normalizer.from_bytes(
         data, steps=1, chunk_size=4096, threshold=0.5, cp_isolation=_ENCODINGS, preemptive_behaviour=False
     ).best()

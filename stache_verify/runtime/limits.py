@@ -9,39 +9,40 @@ POLICY_BYTES = 1024 * MEBIBYTE  # a policy file, packed and unpacked
 LOG_BYTES = 2048 * MEBIBYTE
 CERTIFICATE_BYTES = 1024 * MEBIBYTE
 
-FACTORS = 8192  # that have more than one value
+FACTORS = 8192  # counting only factors with more than one value
 VALUES_PER_FACTOR = 10_000_000
 LISTED_VALUES = 100_000  # values of a factor that are written out one by one
 ACTIONS = 30_000
-OUTPUT_NAMES = 10_000  # heads, or controls
+OUTPUT_NAMES = 10_000  # the heads or the controls of one policy
 SHORTHANDS = 1000
 OBSERVATION_ENTRIES = 1_000_000  # of a vector or one-hot encoding
 MAP_SQUARES = 16_384  # of a built-in's map
 EPISODE_STEPS = 1_000_000_000  # an environment's time limit
 NUMBER_DIGITS = _language.NUMBER_DIGITS
-RANGE_DIGITS = 330  # of an end of a factor without a step, so that any float64 can be written out
+RANGE_DIGITS = 330  # digits in the low or high limit of a factor without a step; enough to write any float64
 
 EXPRESSION_CHARACTERS = _language.EXPRESSION_CHARACTERS
 LINEAR_CASES = _language.LINEAR_CASES
-BOUNDED_TERMS = 2048  # of an observation's real expressions; past it, the policy is only queried
-WRITTEN_OUT_WEIGHTS = 1 << 25  # terms of convolutions, scalings and copies; past it, only queried
-BOUNDED_STEPS = 1024  # a network's steps that are not affine (a bound costs their square); past it, only queried
+BOUNDED_TERMS = 2048  # terms in the expressions that compute an observation; past it, the policy is only queried
+# Weights of a network's convolutions, scalings and copies, written out as matrices; past it, it is only queried.
+WRITTEN_OUT_WEIGHTS = 1 << 25
+BOUNDED_STEPS = 1024  # a network's non-affine steps (bounds take quadratic time in them); past it, only queried
 OBSERVATION_AXES = 8
 
-PLANT_NAMES = 1000  # in `let`, and in `disturbance`
-PLANT_TERMS = 10_000  # of a plant's equations, and of a condition on its runs
+PLANT_NAMES = 1000  # names in a plant's `let` table, and likewise in its `disturbance` table
+PLANT_TERMS = 10_000  # terms in a plant's equations, and likewise in a condition on its runs
 WITNESS_STEPS = 100_000  # of a plant's run that is simulated, or given as a witness
 
-VNNLIB_INPUTS = 50_000  # the fixed ones included
+VNNLIB_INPUTS = 50_000  # counting those that the file fixes to one value
 VNNLIB_NESTING = 40
-VNNLIB_DIGITS = 20_000  # of a number, and the size of its exponent
+VNNLIB_DIGITS = 20_000  # digits in one number, and also the largest size of its exponent
 VNNLIB_WORDS = 1_000_000  # tokens, counting opening brackets
-VNNLIB_TOTAL_DIGITS = 10_000_000  # of all numbers written out, and of each step of their sums and products
+VNNLIB_TOTAL_DIGITS = 10_000_000  # summed over every number in the file and every intermediate sum or product
 
 PROPERTIES = 10_000  # in one file
-PROPERTY_STEPS = 10**18  # `within` and `noise`
+PROPERTY_STEPS = 10**18  # the largest value of a property's `within` or `noise`
 REACHABLE_STATES = 50_000_000  # past it, a property is unknown
-QUERIED_FOR_A_SET = 30_000_000  # states; past it, `why` leaves a set of factors undecided
+QUERIED_FOR_A_SET = 30_000_000  # states queried for one set of factors; past it, `why` leaves the set undecided
 
 EPISODES = 1_000_000
 CERTIFIED_READINGS = 10_000_000  # values of a log that a certificate lists

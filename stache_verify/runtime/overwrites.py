@@ -26,12 +26,12 @@ class _Files(NamedTuple):
     inputs: set[Path]
 
 
-_RUNNING: ContextVar[tuple[_Files, ...]] = ContextVar("running", default=())  # a command, and the task within it
+_RUNNING: ContextVar[tuple[_Files, ...]] = ContextVar("running", default=())  # outermost first: command, task
 
 
 @contextmanager
 def sparing_inputs(arguments: Mapping[str, Any]) -> Iterator[set[Path]]:
-    """Guard a command or a task with these arguments. Yields the set in which its inputs are collected."""
+    """Within the block, refuse any output in `arguments` that is also an input. Yields the set of inputs read."""
     own = _Files({}, set())
     for name, path in _paths(arguments, _OUTPUTS).items():
         require_writable(path)

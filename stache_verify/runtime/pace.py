@@ -21,7 +21,7 @@ class Pace:
     started: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
-        self._marks = [(self.started, self.done)] * 2  # two recent (time, progress); the rate is from the older
+        self._marks = [(self.started, self.done)] * 2  # two recent (time, progress) samples; the older gives the rate
 
     def advance(self, units: float = 1) -> None:
         self.done, self.ahead = self.done + units, 0.0

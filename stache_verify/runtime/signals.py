@@ -18,7 +18,7 @@ from typing import Any
 log = logging.getLogger("stache_verify")
 
 _ECHO_SECONDS = 1.0  # signals this close count as one: `timeout` signals a program and then its group
-_NOTICE_SECONDS = 2.0  # a search that has not called `asked_to_stop` by then may hang, and is interrupted
+_NOTICE_SECONDS = 2.0  # a search that has not noticed a signal after this long may be hung, and is interrupted
 _IMPORT_SECONDS = 30.0  # how long past its alarm a call may go on importing
 
 

@@ -11,7 +11,7 @@ from stache_verify.runtime.errors import InputError, choices, prefixed
 
 
 class Key(NamedTuple):
-    read: Callable[[Any, str], Any] = lambda value, key: value  # checks the value, and gives it as the program needs it
+    read: Callable[[Any, str], Any] = lambda value, key: value  # validates and converts the key's value
     if_missing: str | None = None  # the remedy, for a key that must be there
 
 
@@ -19,7 +19,7 @@ class Key(NamedTuple):
 class TableForm:
     keys: Mapping[str, Key]
     how_to_write: str  # the remedy for something that is no table at all
-    top_keys: Collection[str] = ()  # the file's top-level keys; TOML puts one written below a heading in this table
+    top_keys: Collection[str] = ()  # top-level keys, which TOML puts in this table if written below its heading
 
     def read(self, table: object, place: str) -> dict[str, Any]:
         """The values of the keys that are given. None counts as not given. Messages call the table `place`."""

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-_MOST = 4  # more would mostly wait for the work that only the main thread can do
+_MOST = 4  # cores; more would mostly wait for the work that only the main thread can do
 
 # Allocate and free one large block, which raises glibc's threshold for mmap. Otherwise it returns each temporary array
 # to the system, and the page faults take as long as the arithmetic.
@@ -30,7 +30,7 @@ def _libraries() -> ThreadpoolController:
 
 
 def count() -> int:
-    if os.environ.get("OMP_NUM_THREADS") == "1":  # not every BLAS library can be asked
+    if os.environ.get("OMP_NUM_THREADS") == "1":  # checked here, since not every BLAS reports its thread count
         return 1
     return min([_MOST, os.cpu_count() or 1, *(library["num_threads"] for library in _libraries().info())])
 

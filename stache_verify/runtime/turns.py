@@ -12,17 +12,17 @@ from stache_verify.runtime.budget import Budget
 
 T = TypeVar("T")
 
-_FIRST_TURN = 0.15  # of an even share
-_SHORTEST_TURN = 1.0  # seconds, if an even share is that long
+_FIRST_TURN = 0.15  # the length of a job's first turn, as a fraction of an even share of the time
+_SHORTEST_TURN = 1.0  # seconds: the shortest first turn, unless an even share is shorter still
 
 
 def in_turns(
     budget: Budget, jobs: Sequence[Callable[[], T]], worth: Callable[[T], Any], last: Callable[[], T] | None = None
 ) -> list[T]:
-    """Each job's best result by `worth`. A job must return when its time is up. The job `last` gets only one turn."""
+    """Each job's best result, ranked by `worth`. A job must return when its time is up. `last` gets only one turn."""
     results: dict[int, T] = {}
     every = [*jobs, *([last] if last else [])]
-    reached = dict.fromkeys(range(len(every)), -1.0)  # for each job that wants another turn, how far it got in its last
+    reached = dict.fromkeys(range(len(every)), -1.0)  # unfinished job -> the fraction it got done in its latest turn
 
     def take_turn(number: int, share: float) -> None:
         budget.share_done = 0.0

@@ -140,7 +140,7 @@ def _require_plain_control(request: Request, action: Action | None) -> None:
 
 
 def _action_index(subject: Subject, action: Action, head: int | None, others: int | None) -> int:
-    """The index of the action. With `head`, it is that head's, and the others act as in the joint action `others`."""
+    """The joint action's index. With `head`, `action` is that head's choice, and the rest choose as in `others`."""
     factor = subject.domain.action
     if isinstance(factor, Heads) and head is not None:
         if others is None:

@@ -38,7 +38,7 @@ from stache_verify.runtime.overwrites import note_input, sparing_inputs
 _log = logging.getLogger("stache_verify")
 
 _TAXI_STATES, _TAXI_ACTIONS = 500, 6
-_DISCRETISED = "Pendulum-v1"  # the built-in has a paper's 11 torques, where Gymnasium's takes any
+_DISCRETISED = "Pendulum-v1"  # our built-in of this id has 11 discrete torques; Gymnasium's torque is continuous
 
 
 def init(
@@ -58,7 +58,7 @@ def init(
 ) -> str:
     """The text of a commented domain file for a Gymnasium id, an SB3 zip or an ONNX file, also written to `output`.
 
-    A policy's file does not name its environment. `env` does, for names and for the rollouts that give ranges.
+    A policy's file does not name its environment. Give it as `env`, for factor names and for rollouts that find ranges.
     The policy acts in those rollouts, with its `vecnormalize`, `mask` and `rescale_actions`. The file keeps `env_args`.
     `policy_output` chooses among the outputs of an ONNX file. `plant` adds the equations of a classic-control task.
     `states` is a log, from which the ranges and steps are then taken. An existing file is replaced only with `force`.
@@ -157,7 +157,7 @@ class _PolicyDrafter:
     def _by_looks(self) -> Draft:
         """Without an id, guess the environment from the policy's spaces and the name of its file."""
         observations, actions = self.saved.observations, self.saved.actions
-        states = getattr(observations, "n", 0), _size(observations)  # as an index, or one-hot
+        states = getattr(observations, "n", 0), _size(observations)  # the state count, if an index or if one-hot
         if getattr(actions, "n", None) == _TAXI_ACTIONS and _TAXI_STATES in states:
             return _guessed(self._for_builtin(registry.load_builtin("Taxi-v4")))
         like = known.by_looks(f"{self.path.resolve().parent.name} {self.path.stem}", observations, actions)
@@ -188,11 +188,11 @@ class _PolicyDrafter:
         return draft
 
     def _observations(self, env: Any) -> Any:
-        """The observation space to draft from. A zip's own reflects the wrappers that it was trained with."""
+        """The observation space to draft from. An SB3 zip's own is preferred, as it reflects the training wrappers."""
         return env.observation_space if self.is_onnx else self.saved.observations
 
     def _played(self, env_id: str, env: Any, like: known.Known | None) -> Draft:
-        """A draft whose observation the policy takes, with ranges from its own runs in `env`."""
+        """A draft with an observation shape that the policy accepts, and ranges from the policy's rollouts in `env`."""
         saved, make_draft = self.saved, partial(from_spaces, env_id, self._observations(env), env.action_space, like)
         first = make_draft()
         if not self.is_onnx and type(saved.observations).__name__ == "Box":

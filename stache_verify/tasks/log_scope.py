@@ -20,7 +20,7 @@ log = logging.getLogger("stache_verify")
 
 
 def rows_in_scope(subject: Subject, props: Sequence[Property], source: Any) -> tuple[int, list[int]]:
-    """The number of rows, and for each property those in the domain where its `when` holds."""
+    """The log's number of rows, and for each property the number that are in the domain and meet its `when`."""
     rows, counts = read_states(source, subject.domain, with_actions=False), []
     for prop in props:
         prop.require_fit(subject)
@@ -53,7 +53,7 @@ def _premise(subject: Subject, prop: Property, values: Floats) -> Mask:
         formulas = plant.condition(prop.when, f"`when` of the property {prop.name!r}")
         values, actions, outputs = _answers(subject, values, False)
         answers = plant.answers(actions if outputs is None else outputs)
-        unknown = [np.nan] * (1 + len(plant.parameters))  # a log has no time and no parameters, so any may do
+        unknown = [np.nan] * (1 + len(plant.parameters))  # a log has no time or parameters; NaN means any value
         with np.errstate(all="ignore"):
             found = formulas.interpret(FLOAT64_OR_NAN, [*values.T, *unknown, *answers.T])[formulas.results[0]]
         return np.broadcast_to(found != 0, len(values))
@@ -68,7 +68,7 @@ def _answers(subject: Subject, values: Floats, scores: bool) -> tuple[Floats, An
     oracle, controller = subject.oracle, subject.domain.controls is not None
     if (asked := askable(subject, values)).any():
         given, act, enclose = values[asked], oracle.between, oracle.enclose_between
-    else:  # the policy knows only the grid
+    else:  # the encoding takes no unrounded rows, so only rows on the grid are asked
         states, on_grid = named_states.snap_states(subject.space, values)
         asked = on_grid.all(axis=1) & subject.space.is_valid(states)
         given, act, enclose = states[asked], oracle.ask, oracle.enclose  # type: ignore[assignment]

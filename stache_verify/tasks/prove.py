@@ -31,7 +31,7 @@ from stache_verify.tasks.log_scope import rows_in_scope, with_log_rows
 
 log = logging.getLogger("stache_verify")
 
-Group = dict[int, Property]  # by their positions in the file
+Group = dict[int, Property]  # properties, keyed by their positions in the file
 
 _VERDICTS_TIME = 0.75  # the verdicts' share of the budget when `gap` is given; the rest is for violating shares
 
@@ -113,7 +113,7 @@ def prove_properties(
 
 
 def certified(subject: Subject, props: Sequence[Property], parts: list[Part], queries: int) -> Proof:
-    """The result, once the checker has confirmed the parts. `queries` is the oracle's count before they were sought."""
+    """Have the checker confirm the parts, and build the result. `queries` is the oracle's count before the search."""
     parts = list(_confirmed(subject, parts))
     found = {number: verdict for part in parts for number, verdict in zip(part.group, part.verdicts, strict=True)}
     verdicts = tuple(found[number] for number in range(len(props)))
@@ -154,7 +154,7 @@ def _decided(subject: Subject, props: Sequence[Property], cross_check: bool) -> 
 
 
 def _worth(verdicts: Sequence[Verdict]) -> float:
-    """How much the verdicts decide. Of two attempts at the same properties, the one that decides more is kept."""
+    """Ranks attempts at the same properties: 1 for each decided verdict, and its proved share for each unknown one."""
     return sum((v.proved_share or 0) if v.status is Status.UNKNOWN else 1 for v in verdicts)
 
 

@@ -25,7 +25,7 @@ from stache_verify.tasks.common.calls import recorded
 from stache_verify.tasks.common.inputs import Inputs, WhatChanges, prepare, seed_state
 from stache_verify.tasks.explain.task import explain_seed
 
-_REMEMBERED_STEPS = 32  # a state may lie in the region of one of these latest steps, which is then not mapped again
+_REMEMBERED_STEPS = 32  # how many of the latest steps' regions are reused, if one holds the next state
 
 
 @recorded
@@ -107,7 +107,7 @@ class _Trajectory:
 
 
 class _PlantRun:
-    """A simulated run of a plant, as the grid states nearest to it. Its parameters and disturbances are drawn."""
+    """A simulated run of a plant, as the grid states nearest to it. Its parameters and disturbances are random."""
 
     origin = "The run follows the plant's equations in float64. Each step is explained at the grid state nearest to it."
 

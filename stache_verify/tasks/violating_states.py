@@ -96,7 +96,7 @@ def _drawn(states: TrueStates, witness: Witness) -> Iterator[Step]:
 
 def _described(subject: Subject, prop: Property, steps: list[Step]) -> Iterator[ViolatingState]:
     space, encoder, seen = prop.space_of(subject.space), subject.oracle.encoder, [s.seen or s.state for s in steps]
-    if prop.is_about_plant(subject):  # its states have the parameters too
+    if prop.is_about_plant(subject):  # a plant's states also hold its parameters
         observations = encoder.encode_between(np.array([list(state.values()) for state in seen], float))
     elif space.has_reals:
         observations = encoder.encode_between(np.array([values_of(space, state) for state in seen], float))

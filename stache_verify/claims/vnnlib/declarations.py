@@ -24,7 +24,7 @@ class DeclaredTensor(NamedTuple):
     role: str  # "input", "hidden" or "output"
     dtype: str
     shape: tuple[int, ...]
-    onnx_name: str | None  # of a hidden tensor
+    onnx_name: str | None  # a hidden tensor's name in the ONNX file
 
     @property
     def variables(self) -> list[str]:
@@ -50,7 +50,7 @@ class Declarations:
         self._tensors: dict[str, DeclaredTensor] = {}
 
     def read(self, command: SExpression) -> bool:
-        """Take in the command, if it is a declaration."""
+        """Record the command if it is a declaration, and return whether it was one."""
         if command.head == "vnnlib-version":
             stated = "".join(part.word or "" for part in command.parts[1:])
             if not re.fullmatch(r"<2\.\d+>", stated) or self.inputs or self.outputs:
@@ -65,7 +65,7 @@ class Declarations:
         return True
 
     def in_order(self) -> tuple[list[str], list[str]]:
-        """The inputs and the outputs."""
+        """The names of the input variables and of the output variables, each in order."""
         if self.version == 1:
             return _numbered("X", self.inputs), _numbered("Y", self.outputs)
         if not self.networks:
@@ -117,7 +117,7 @@ class Declarations:
             refuse(command.line, "give each network a name of its own, as in (declare-network f ...).")
         tensors, equal_to = [], None
         for part in command.parts[2:]:
-            if part.head in ("equal-to", "isomorphic-to"):  # no proof relies on either
+            if part.head in ("equal-to", "isomorphic-to"):  # proofs do not assume that either statement is true
                 if len(part.parts) != 2 or part.parts[1].word not in self.networks:
                     refuse(part.line, f"{part.head} needs the name of a network that is declared above.")
                 equal_to = part.parts[1].word if part.head == "equal-to" else equal_to

@@ -22,7 +22,7 @@ _CONSTANT = ""  # the key of a linear form's constant term
 _PLACES = 160  # every float32, and every point halfway between two, is a decimal with at most 150 places
 _BEYOND = Fraction(10**39)  # more than any float32
 _MOST_BITS = 1000
-_MOST_SCALE_BITS = 10_000  # of a comparison's common denominator; Python writes no number of over 4,300 digits
+_MOST_SCALE_BITS = 10_000  # in a comparison's common denominator; Python prints no integer of over 4,300 digits
 _LEAST_DIGITS = 10  # each number counts as at least this many digits towards the limit on the total
 
 Linear = Counter[str]  # a linear form: the coefficient of each variable, as a Fraction
@@ -70,7 +70,7 @@ class FormulaReader:
         return name
 
     def formula(self, term: SExpression, negated: bool = False) -> Formula:
-        """`negated` says whether it stands under an odd number of `not`."""
+        """Translate a term that is true or false. `negated` says whether it stands under an odd number of `not`."""
         head, arguments = term.head, term.parts[1:]
         if term.word in ("true", "false"):
             return Formula(term.word.title(), {}, False)
@@ -119,7 +119,7 @@ class FormulaReader:
         return total
 
     def count_digits(self, term: SExpression, numbers: Iterable[Any]) -> None:
-        """Limit the total digits computed. File size does not: 1e999 is short to write, and exact sums grow."""
+        """Add their digits to the total, which is limited. A small file can need many: 1e999 has a thousand."""
         self.digits += sum(max(_bits(number) * math.log10(2), _LEAST_DIGITS) for number in numbers)
         if self.digits > limits.VNNLIB_TOTAL_DIGITS:
             most = limits.VNNLIB_TOTAL_DIGITS
@@ -161,7 +161,7 @@ def _scaled(form: Linear, factor: Any) -> Linear:
 
 
 def _comparison(line: int, sign: str, difference: Linear, inputs: Container[str]) -> Formula:
-    """`difference` compared with 0."""
+    """The formula `difference <sign> 0`, written with its variables on the left and its constant on the right."""
     weights = {name: Fraction(weight) for name, weight in difference.items() if weight and name != _CONSTANT}
     limit, ranges = -Fraction(difference[_CONSTANT]), {}
     if len(weights) == 1:
@@ -186,7 +186,7 @@ def _comparison(line: int, sign: str, difference: Linear, inputs: Container[str]
 
 
 def _is_plain_decimal(number: Fraction) -> bool:
-    """Whether it can be written in an expression unscaled. Expressions have no division, but allow long integers."""
+    """Whether an expression can hold the number as a literal. If not, the comparison is scaled to integers."""
     tiny = Fraction(1, 10**limits.NUMBER_DIGITS)
     return number.denominator == 1 or (tiny <= abs(number) < 10**10 and 10**_PLACES % number.denominator == 0)
 
@@ -201,7 +201,7 @@ def joined(joint: str, parts: list[Formula]) -> Formula:
             found.setdefault(name, []).extend([] if end is None else [end])
     if joint == "and":
         ranges = {name: (max(lows[name], default=None), min(highs[name], default=None)) for name in lows}
-    else:  # every case must give a limit
+    else:  # an `or` limits an input only if each of its cases does
         whole = len(parts)
         ranges = {
             name: (min(low) if len(low) == whole else None, max(high) if len(high) == whole else None)

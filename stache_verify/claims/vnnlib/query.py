@@ -56,13 +56,13 @@ def read_vnnlib(path: files.PathLike) -> Query:
         raise InputError(f"{path}: {error}") from None
 
 
-@lru_cache(maxsize=1)  # the result file of a violation needs the query again
+@lru_cache(maxsize=1)  # the query is read a second time to write a violation to the --vnn-result file
 def _parsed(text: str) -> Query:
     return _query(*_statements(text))
 
 
 def _statements(text: str) -> tuple[Declarations, list[SExpression]]:
-    """The declarations, and the formulas that are all asserted."""
+    """The declarations, and the asserted formulas, with each outermost `and` split into its parts."""
     declared, asserted, asked = Declarations(), [], False
     for command in commands(text):
         asked |= command.head in ("check-sat", "exit")
@@ -81,7 +81,7 @@ def _query(declared: Declarations, terms: list[SExpression]) -> Query:
     terms = [term for term in terms if declared.version == 1 or not reader.equates(term)]
     asserted = [reader.formula(term) for term in terms]
     (inputs, outputs), ranges = declared.in_order(), _with_implied(joined("and", asserted).ranges, asserted)
-    # Limits on one input are its factor's range. Only what else is asserted about the inputs is a condition.
+    # Limits on a single input become its factor's range. Other assertions about inputs alone become the `when`.
     premise = [f for f in asserted if not f.has_outputs and not _is_range(f, ranges)]
     bad = joined("and", [f for f in asserted if f.has_outputs]).text
     when = joined("and", premise).text if premise else None
@@ -123,8 +123,8 @@ def _factor(reader: FormulaReader, name: str, ranges: Ranges) -> Factor:
         return Factor.numerical(name, math.ceil(low), max(math.ceil(low), math.floor(high)), real=False)
     if declared.version > 1 or low >= high:  # in 2.0, a limit may stand for the float32 nearest to it
         return Factor.numerical(name, low, max(low, high), real=True)
-    # Round each end inwards to a float32, unless that would cut off a case of an `or`. A case whose range holds no
-    # float32 stands for the nearest one.
+    # Round each end inwards to a float32, unless that would drop a case of an `or` whose range holds no float32. Such a
+    # case is kept, and stands for the float32 nearest to it.
     first, last = _inward(low), -_inward(-high)
     lows, highs = zip(*reader.stated[name] or [(None, None)], strict=True)
     first = low if any(end is not None and low <= end < first for end in highs) else first

@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 from stache_verify.runtime.errors import InputError, cause_of
 from stache_verify.runtime.workers.job import ONE_THREAD, RETRIES, release, work
 
-# With this, Ray takes the machine's address to be 127.0.0.1. Otherwise it looks for the one that leads outside.
+# Set to "0", this variable makes Ray use 127.0.0.1 as the machine's address, and not look for its external one.
 _SINGLE_MACHINE = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 _CONNECT_SECONDS = 5
 
@@ -93,7 +93,7 @@ def _is_loopback(host: str) -> bool:
 
 @contextmanager
 def _connection(address: str) -> Iterator[None]:
-    """Join the cluster for a while. Ray installs a SIGTERM handler that exits at once, so the program's is restored."""
+    """Join the cluster within a block. Ray's SIGTERM handler exits at once, so the program's own is put back."""
     import ray
 
     handler, may_set = signal.getsignal(signal.SIGTERM), threading.current_thread() is threading.main_thread()

@@ -27,8 +27,8 @@ class Job:
 
     make: Callable[[], Any]
     run: Callable[[Any, Any], Any]
-    # Whether it runs none of the user's code, and a result is the same wherever it is made. Only such a job is shared
-    # with workers that the user did not ask for.
+    # Whether the job runs none of the user's code, and gives the same results in any process. Only such a job is sent
+    # to helpers, the workers that start without the user asking for them.
     plain: bool = False
 
 
@@ -77,7 +77,7 @@ def work(expected: str, name: str, packed: bytes | Path, item: Any) -> Any:
 
 
 def _work(expected: str, name: str, packed: bytes | Path, item: Any) -> Any:
-    """Unpickle the job if this worker has not yet, and run any item. The pickle was made by `pack` in this run."""
+    """Run the item; None only loads the job. A worker unpickles a job once, from what `pack` made in this run."""
     import cloudpickle
 
     if release() != expected:

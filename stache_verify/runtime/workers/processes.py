@@ -49,7 +49,7 @@ class Processes:
 
 
 def _serve() -> None:
-    """Runs as a worker starts. It leaves Ctrl-C to its parent, and ends if that is killed."""
+    """Runs as a worker starts: makes it ignore Ctrl-C, which its parent handles, and exit if the parent dies."""
     parent = os.getppid()
 
     def watch() -> None:

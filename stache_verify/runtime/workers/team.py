@@ -30,7 +30,7 @@ Result = TypeVar("Result")
 # Workers take some seconds to start. So they start only after TRIAL seconds of work in this process, and only if the
 # whole job seems to take LONG seconds or more.
 TRIAL, LONG = 1.0, 8.0
-HELP_AFTER = 0.05  # nothing waits for a helper, so it starts sooner: after these seconds of work on one job
+HELP_AFTER = 0.05  # seconds of work on one job before helpers start; short, since nothing waits for them
 WORTH_SENDING = 0.02  # seconds; shorter work is not sent to a worker
 _QUEUED = 2  # items submitted per worker, so that its next one is ready when it finishes
 _POLL_SECONDS = 0.2
@@ -40,7 +40,7 @@ class Pool(Protocol):
     name: str  # of one worker, for messages
     size: int
     is_local: bool
-    takes_more: bool  # whether extra items queue. If not, they would use more of a cluster's cores than `size`
+    takes_more: bool  # whether extra items wait in a queue. If not, a cluster would run them on over `size` cores
 
     def share(self, packed: bytes) -> Any:
         """Make these bytes available to every worker. Returns a small handle for `submit`."""
@@ -52,9 +52,9 @@ class Pool(Protocol):
 
 class Team:
     def __init__(self, workers: int | None = 1, address: str | None = None) -> None:
-        """Checks the request and starts nothing. With an address, `workers` caps the share of the cluster.
+        """Checks the arguments and starts nothing. With a Ray `address`, `workers` caps how many of its cores are used.
 
-        With neither `workers` nor an address, there are helpers.
+        With neither `workers` nor an address, each spare core gets a helper.
         """
         if workers is not None:
             require_whole("workers", workers, 1, limits.WORKERS)
@@ -80,7 +80,7 @@ class Team:
 
     @property
     def shares(self) -> int:
-        """Into how many items to cut a piece of work. With helpers it is fixed, so that no result depends on timing."""
+        """How many items to cut work into. Helpers count even before they start, so no result depends on timing."""
         return self.size or self._helpers + 1
 
     def reserve_cores(self) -> None:
@@ -135,7 +135,7 @@ class Team:
                         seconds = do_here(own)
                     elif wait(running, seconds + WORTH_SENDING, FIRST_COMPLETED).done:
                         failure = self._collect(job, items, waiting, running, done, 0)
-                    else:  # the other cores must be busy, so take the items back
+                    else:  # the helpers are late, probably on busy cores, so this process takes their items back
                         self._busy_with[job] = list(running)
                         waiting.extend(sorted(running.values()))
                         running.clear()
@@ -158,7 +158,7 @@ class Team:
         self._endings.close()
 
     def _is_helped(self, job: Job) -> bool:
-        """Whether the helpers have loaded this job, and are free. Has them start and load it, if worthwhile."""
+        """Whether the helpers have loaded this job and are idle. After HELP_AFTER, starts them and sends it."""
         if job not in self._busy_with and self._spent_on.get(job, 0) >= HELP_AFTER:
             if self._may_start:
                 self.reserve_cores()
@@ -171,7 +171,7 @@ class Team:
         return self._pool is not None and job in self._busy_with and all(each.done() for each in self._busy_with[job])
 
     def _share(self, job: Job) -> tuple[str, Any]:
-        """The job's name, and the handle by which workers get it. A file is deleted when the job is."""
+        """The job's name, and the handle by which workers get it. A handle that is a file is deleted with the job."""
         if job not in self._shared:
             name, packed = pack(job)
             self._shared[job] = name, (handle := self._pool.share(packed))  # type: ignore[union-attr]

@@ -21,16 +21,16 @@ log = logging.getLogger("stache_verify")
 
 T = TypeVar("T")
 
-DISCOUNT = 0.99  # where the domain has none
+DISCOUNT = 0.99  # used if the domain has no discount of its own
 _MODEL_STATES = 500_000  # the most states that the dynamics are followed through
 _STEPS = 3_000  # the most steps that are followed: 0.99 to this power is 1e-13
-_SETTLED = 1e-12  # the steps end once they change visits or returns by less than this share
+_SETTLED = 1e-12  # iteration stops once a step changes the visits or returns by less than this share
 _TIE = 1e-9  # a cost below this share of the largest state value is rounding error, and counts as 0
 _SCORED = 4096  # the most states that are scored at a time
 
 
 def expected_visits(subject: Subject, ranks: Ranks) -> Floats | None:
-    """Each state's expected visits in one episode (`ranks` is sorted). None without dynamics of a modest size."""
+    """Each state's expected visits in one episode (`ranks` is sorted). None if dynamics are missing or too large."""
     return _by_dynamics(subject, lambda dynamics: _visits(subject, dynamics, ranks))
 
 

@@ -1,4 +1,4 @@
-"""Given an environment, an audit ranks its sensors by what their errors cost, and not by how often they flip."""
+"""Given an environment, an audit ranks sensors by the return that their errors lose, not by actions changed."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ def with_measured_costs(
 ) -> SensorAudit:
     """Add each sensor's costliest fault, and the costliest joint bias.
 
-    A stuck sensor exceeds any tolerance, so it does not count as a sensor's costliest fault.
+    A stuck sensor's error can exceed any tolerance, so being stuck never counts as its costliest fault.
     """
     # These import SciPy, which is slow, and which an audit without an environment does not need.
     from stache_verify.tasks.simulate.joint_bias import costliest_bias

@@ -1,4 +1,4 @@
-"""An audit of a policy with memory runs on `NumberedRows`. This puts its result in the user's own terms again."""
+"""An audit of a policy with memory runs on `NumberedRows`. This removes their row-number factor from its result."""
 
 from dataclasses import replace
 from typing import Any
@@ -10,7 +10,7 @@ from stache_verify.results.sensor_audit import SensorAudit
 
 
 def grid_audit_of(subject: Subject, rows: NumberedRows, found: Audit) -> Audit:
-    """Each row stays an entry of its own, since two rows with the same readings may have different radii."""
+    """The audit without row numbers. Rows with equal readings stay separate, since their radii may differ."""
 
     def own(worst: BrittleState) -> BrittleState:
         flip = unnumbered(subject, worst.counterfactual)
@@ -39,12 +39,12 @@ def sensor_audit_of(subject: Subject, rows: NumberedRows, found: SensorAudit) ->
 
 
 def unnumbered(subject: Subject, finding: Any, field: str = "state") -> Any:
-    """The finding without the row's number in this field, which holds a state."""
+    """A copy of the finding, with the row-number factor removed from the state in its attribute `field`."""
     return replace(finding, **{field: {name: getattr(finding, field)[name] for name in subject.space.names}})
 
 
 def _grid_context(subject: Subject, rows: NumberedRows, context: AuditContext) -> AuditContext:
-    """The slices show the policy with the memory of the riskiest row. A map would mix the radii of several rows."""
+    """The figures' data. Slices use the riskiest row's memory. The grid map is dropped: it would mix rows' radii."""
     ranks = subject.space.rank(rows.subject.space.unrank(context.table.ranks)[:, :-1])
     slices = (replace(own, seed=own.seed[:-1]) for own in context.slices if len(subject.space) not in own.columns)
     table = replace(context.table, ranks=ranks)

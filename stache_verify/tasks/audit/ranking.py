@@ -1,4 +1,4 @@
-"""The brittle states: ranked by visits times the cost of the nearest flip, and grouped by region.
+"""The brittle states, grouped by region and ranked by risk: visits times the cost of the nearest change of action.
 
 The product is divided by the square of the radius. Score gaps grow about in step with the distance from the decision
 boundary, so without that the safest states would lead the list.
@@ -23,7 +23,7 @@ _RESCORED = 2_000  # a slow policy is asked again for the scores of this many st
 
 
 def rank(subject: Subject, atlas: Atlas, visits: Floats, origins: Origins | None) -> tuple[AuditTable, str | None]:
-    """The atlas as a table with its ranking, and where the costs come from."""
+    """The atlas (each state's action, radius and region) as a ranked table, and the name of the costs' source."""
     rows, flips, costs, cost_from = _costed(subject, atlas, visits)
     danger = np.maximum(np.nan_to_num(costs, nan=1.0), 0) / atlas.radii[rows].astype(float) ** 2
     risks = visits[rows] * danger
@@ -36,7 +36,7 @@ def rank(subject: Subject, atlas: Atlas, visits: Floats, origins: Origins | None
 
 
 def _controls(subject: Subject, atlas: Atlas) -> Floats | None:
-    """A controller's outputs in the rows that are decided, and NaN elsewhere. A slow policy is not asked again."""
+    """A controller's outputs where the radius is decided, and NaN elsewhere. A slow policy is not run again."""
     if subject.domain.controls is None:
         return None
     oracle, controls = subject.oracle, np.full((len(atlas.ranks), len(subject.domain.controls.names)), np.nan)
@@ -52,7 +52,7 @@ def _controls(subject: Subject, atlas: Atlas) -> Floats | None:
 
 
 def _costed(subject: Subject, atlas: Atlas, visits: Floats) -> tuple[Ints, Ints, Floats, str | None]:
-    """The rows to rank, the costliest flip of each, its cost, and where that comes from."""
+    """The atlas rows to rank, the costliest nearest change of action in each, its cost, and the costs' source."""
     space, policy = subject.space, subject.oracle.policy
     rows = _candidates(atlas.radii, visits, RANKED_STATES)
     if not len(rows):

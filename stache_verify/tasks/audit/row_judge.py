@@ -1,6 +1,7 @@
-"""The order of work under a tolerance: attack every row, bound every row, then split where that gains most.
+"""Judging a log's rows under sensor error: attack every row, bound every row, then split boxes where that gains most.
 
-The kernel gives every proved bound and every stable row. The policy itself gives every found move and every flip.
+A row is flippable if some misreading changes its action (a flip), and stable if none does. Its deviation is how far
+misreadings move the outputs. Upper bounds and stable verdicts come from the kernel, the rest from running the policy.
 """
 
 import math
@@ -30,7 +31,7 @@ from stache_verify.tables.logs import Log
 from stache_verify.tasks.common.unrounded import askable
 
 _ROWS = 4096  # the most rows in a batch
-_MOST_BOXES = 50_000  # in one tree that narrows brackets
+_MOST_BOXES = 50_000  # the most boxes in one split tree that narrows the brackets on deviations
 # The default effort of each kind of splitting: a fixed part, and a part for each row of the log. The unit is about
 # a second, but it is estimated from the network's size, so that the result is the same on every machine.
 _EFFORT: dict[type[Pieces], tuple[float, float]] = {
@@ -38,15 +39,15 @@ _EFFORT: dict[type[Pieces], tuple[float, float]] = {
     NarrowLargest: (1.2, 0.002),
     NarrowRows: (0.4, 0.00001),
 }
-_TIGHTENING = 1.0  # in the same unit: for second bounds on rows that matter only to their own brackets
+_TIGHTENING = 1.0  # in the same unit: the effort for tighter bounds on rows that affect no verdict or maximum
 
 
 class _Plan(NamedTuple):
     """How to bound this policy."""
 
-    first: Choices | None  # for every row; None for the forward pass alone
-    tight: Choices  # for the rows and pieces that need more
-    box_seconds: float  # about how long that takes for one box; 0 for a policy without bounds
+    first: Choices | None  # for the first bound on every row; None for the forward pass alone
+    tight: Choices  # for the rows, and the parts of split boxes, that need a tighter bound
+    box_seconds: float  # about how long a `tight` bound takes on one box; 0 for a policy without bounds
 
 
 class RowJudge:
@@ -80,7 +81,7 @@ class RowJudge:
         return self._why_undecided()
 
     def _attack_and_bound(self) -> None:
-        """All rows are attacked first, unless that takes half of the time left: then those so far get their bounds."""
+        """Attack all rows, then bound them. If attacks take half of the time left, bound the rows so far and repeat."""
         done, count = 0, len(self.log.lines)
         while done < count:
             start = done
@@ -92,7 +93,7 @@ class RowJudge:
             except Hopeless:
                 raise
             except Undecided:
-                if done == start:  # one more row, outside the share. This raises if the whole budget is spent
+                if done == start:  # no row fitted in that half, so do one. `tick` raises if no time is left
                     self.budget.tick()
                     self._attack(np.array([done]))
                     done += 1
@@ -144,7 +145,7 @@ class RowJudge:
             self._split(goal, self._widest(goal)[: min(_ROWS, int(allowance / 6) + 1)], allowance)
 
     def _split(self, kind: type[Pieces], rows: Ints, allowance: float) -> int:
-        """Grow one tree and have it confirmed, for which some time is kept. Returns how many boxes that took."""
+        """Split these rows' boxes in one tree, leaving time for the kernel to confirm it. Returns the boxes tried."""
         if not len(rows) or (model := self._model(rows)) is None:
             return 0
         goal = kind(self.flips, rows, model, self._plan.tight, allowance)
@@ -213,10 +214,11 @@ class RowJudge:
 
 
 def _plan(model: MisreadRows) -> _Plan:
-    """Hidden ranges are bounded backward only in a network with more than two activations, not counting a first clip.
+    """Choose the bounds for this network, and estimate their cost.
 
-    In a shallower one, splits gain more for their time. If its activations are smooth, the forward pass alone is nearly
-    as tight as a backward one, since their two lines are parallel. That is enough for most rows' scores.
+    Hidden ranges get a backward pass only if there are more than two activations, not counting an initial clip. In a
+    shallower network, splitting gains more in the same time. If its activations are smooth, their upper and lower lines
+    are parallel, so the forward pass alone is nearly as tight as a backward one, and is enough for most rows' scores.
     """
     nodes = model.graph.network.nodes
     steps = [node.operation for node in nodes if isinstance(node.operation, Elementwise)]

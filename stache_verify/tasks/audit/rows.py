@@ -25,7 +25,7 @@ from stache_verify.tasks.common.unrounded import askable, encodable, meaningful
 logger = logging.getLogger("stache_verify")
 
 LISTED_MISMATCHES = 100
-_RUNTIME_ROUNDING = 1e-4  # how far two float32 runtimes are taken to differ in a control, relative to 1 or its size
+_RUNTIME_ROUNDING = 1e-4  # how far two float32 runtimes may differ in a control, as a share of max(1, |control|)
 _NONE_COMPARED = (
     "no logged action could be compared, since the policy has no observation for the values of those rows. "
     "Log values that are on the grid, or leave the actions out"
@@ -40,9 +40,9 @@ class LogComparison:
     listed: tuple[LogMismatch, ...] = ()
     uncompared: int | None = None
     rounding_flips: int | None = None
-    rounded: int | None = None  # the rows that were tried at their nearest grid state
+    rounded: int | None = None  # how many rows were also run at their nearest grid state
     reason: str | None = None  # why the comparison is incomplete: the budget ended, or no row could be compared
-    mismatched: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # the rows
+    mismatched: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # the indices of mismatched rows
     unasked: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # rows whose action was not compared
 
 
@@ -104,7 +104,7 @@ def _differing(own: Ints, logged: Ints) -> Ints:
 
 
 def _actions(subject: Subject, log: Log, rows: Ints, played: bool, rounding: bool) -> tuple[Ints, Mask]:
-    """The policy's action in each row, and whether it is another at the nearest grid state."""
+    """The policy's action in each row, and whether its action at the nearest grid state differs."""
     asked, rounded = ~log.outside[rows], np.full(len(rows), NO_ACTION)
     if not rounding:
         asked &= named_states.snap_states(subject.space, log.values[rows])[1].all(axis=1)
@@ -140,8 +140,8 @@ def _controls(subject: Subject, log: Log, rows: Ints, rounding: bool) -> tuple[I
 def _beyond_rounding(subject: Subject, values: Floats, logged: Floats, own: Outputs) -> Mask:
     """Which rows' logged controls differ from the policy's by more than rounding explains.
 
-    That is another runtime's float32 arithmetic, and the digits that the log kept of the controls and the readings.
-    A reading's part is measured, by moving it that far.
+    Rounding covers another runtime's float32 arithmetic, and digits that the log dropped from controls and readings.
+    The effect of a reading's dropped digits is measured, by shifting the reading that much and running the policy.
     """
     excess = np.maximum(own.low - logged, logged - own.high) - _last_digit(logged)
     excess -= _RUNTIME_ROUNDING * np.maximum(np.abs(logged), 1)
@@ -154,12 +154,12 @@ def _beyond_rounding(subject: Subject, values: Floats, logged: Floats, own: Outp
             subject.budget.tick()
             subject.budget.spend(int(valid.sum()))
             after, before = subject.oracle.enclose_between(moved[valid]), own[doubtful[valid]]
-            excess[doubtful[valid]] -= np.abs(after.low + after.high - before.low - before.high)  # twice the change
+            excess[doubtful[valid]] -= np.abs(after.low + after.high - before.low - before.high)  # twice the effect
     return np.asarray((excess > 0).any(axis=1))
 
 
 def _last_digit(numbers: Floats) -> Floats:
-    """How far each may have been rounded: to the 3 to 6 decimals that all have, or else to 6 significant digits."""
+    """The most that logging rounded each number: to the 3 to 6 decimals that all share, or to 6 significant digits."""
     decimals = next((count for count in range(3, 7) if (numbers.round(count) == numbers).all()), 7)
     return np.maximum(0.5 * 10.0**-decimals, 5e-6 * np.abs(numbers))
 

@@ -30,7 +30,7 @@ class SearchFinding(NamedTuple):
     seed: list[int]
     radius: int
     moved: list[int]  # the factors that some minimal counterfactual changes
-    actions: list[int]  # the outcomes of the minimal counterfactuals
+    actions: list[int]  # the distinct actions of the minimal counterfactuals (for controls, codes of moves)
     examples: list[list[int]]  # one counterfactual for each entry of `actions`
 
 
@@ -113,7 +113,7 @@ def _search(subject: Subject, seed: States, frozen: tuple[int, ...]) -> SearchFi
 
 
 def _record(atlas: ListedAtlas, finding: SearchFinding) -> None:
-    """Enter a finding in the atlas. Its row is looked up by its state, since a checkpoint may be of another log."""
+    """Enter a finding in the atlas. Its row is looked up by state, since a checkpoint may come from another log."""
     (row,), (audited,) = locate(atlas.ranks, atlas.space.rank(np.array([finding.seed])))
     if audited and atlas.radii[row] == UNDECIDED:
         if finding.actions:
@@ -123,7 +123,7 @@ def _record(atlas: ListedAtlas, finding: SearchFinding) -> None:
 
 
 def _find_regions(subject: Subject, atlas: Atlas, states: States) -> None:
-    """Number the regions that are small enough to map, and any that holds all the remaining states of its action."""
+    """Number each region small enough to map, and a larger one if it holds all unnumbered states with its action."""
     allowance, sizes = subject.space.affordable(_REGION_STATES), []
     for action in distinct(atlas.actions).tolist():
         rows = np.flatnonzero(atlas.actions == action)

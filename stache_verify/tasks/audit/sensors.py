@@ -1,4 +1,4 @@
-"""`audit --tolerance`: from each row's bracket and verdict to the gate, the sensors, the periods and the findings."""
+"""`audit --tolerance`: sums up the rows' verdicts for --max-flippable, by sensor, by time, and as runs of rows."""
 
 import logging
 import re
@@ -45,7 +45,7 @@ logger = logging.getLogger("stache_verify")
 
 LISTED_RUNS = 20
 _PERIODS = 10
-_NEAR = 0.01  # of its range: how far a real factor without a tolerance may move within one run
+_NEAR = 0.01  # how far a real factor without a tolerance may move within a run of rows, as a share of its range
 
 
 def sensor_errors(subject: Subject, tolerance: TypedTolerance, frozen: tuple[int, ...]) -> Sensors:
@@ -128,7 +128,7 @@ def _counts(table: RowTable) -> RowCounts:
 
 
 def _gate(counts: RowCounts, limit: Fraction, unread: str | None, uncompared: str | None) -> Gate:
-    """--max-flippable. It passes only if it still would with every undecided row counted as flippable.
+    """The --max-flippable gate. It passes only if it still would with every undecided row counted as flippable.
 
     `unread` says why some rows are missing, and `uncompared` why the logged actions were not all compared.
     """
@@ -151,9 +151,9 @@ def _require_readings(subject: Subject, log: Log) -> None:
 
 
 def _groups(errors: Sensors) -> dict[str, list[int]]:
-    """The columns of the sensors that share their first word and their tolerance, under a name such as "joint_*".
+    """Group the sensors' columns by the first word of their names and their tolerance, under names like "joint_*".
 
-    A sensor with no such partner is a group of its own. There are no groups if that is true of all.
+    A sensor that matches no other is a group of its own. If every sensor is, the result is empty.
     """
     names, alike = errors.space.names, defaultdict(list)
     for column, amount in errors.tolerance:
@@ -211,7 +211,7 @@ def _periods(errors: Sensors, table: RowTable) -> Iterator[Period]:
 def _ranked_runs(space: Space, errors: Sensors, table: RowTable, rows: Ints) -> Ints:
     """Group these rows of each episode into runs. A run lasts while its rows stay near its first row.
 
-    Returns for each row of the log its run's rank from 1, by the costliest flip and then by length, or else 0.
+    Runs are ranked from 1, by their costliest flip and then by length. Returns each log row's run's rank, or 0 if none.
     """
     log, amounts = table.log, dict(errors.tolerance)
     episodes = log.episodes.numbers[rows] if log.episodes else np.zeros(len(rows), np.int64)
@@ -233,7 +233,7 @@ def _ranked_runs(space: Space, errors: Sensors, table: RowTable, rows: Ints) -> 
 
 
 def _finding(subject: Subject, table: RowTable, rows: Ints, bracketed: bool) -> FlipRun:
-    """Describe a run by its costliest row, after replaying that row and its misreading on the policy, one by one."""
+    """Describe a run by its costliest row, after replaying that row and its misreading on the policy, unbatched."""
     row, log, space = int(rows[np.nan_to_num(table.costs[rows]).argmax()]), table.log, subject.space
     true, seen = log.values[row], log.values[row].copy()
     seen[table.columns] = table.seen[row]

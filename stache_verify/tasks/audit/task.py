@@ -269,7 +269,7 @@ def _origins(subject: Subject, rows: Log, compared: LogComparison) -> Origins:
 
 
 def _context(subject: Subject, table: AuditTable, figures: bool, of_rows: bool) -> AuditContext:
-    """With `figures`, it has maps through the riskiest state, or the first if none is ranked, if the budget allows."""
+    """The report's data. With `figures` and budget to spare, it has maps through the riskiest (or first) state."""
     action_map, slices = None, tuple[PolicySlice, ...]()
     if figures and len(table.ranks):
         seed = subject.space.unrank(table.ranks[table.ranked[:1] if len(table.ranked) else [0]])[0]

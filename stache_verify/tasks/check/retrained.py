@@ -1,6 +1,6 @@
 """`check --retrained`: what a certificate guarantees, proved afresh for another policy.
 
-Only the domain and the claim are read. The old proof is not, so the file serves as a specification.
+The file serves as a specification: its old proof is not checked, and is read only for the rows that a diff compared.
 """
 
 from collections.abc import Mapping, Sequence
@@ -117,7 +117,7 @@ def _subject(certificate: Json, policies: Sequence[Policy], given: Domain | None
 
 
 def _encoding(domain: Domain, recorded: Json, policy: Policy) -> str | None:
-    """The old policy's encoding. None if the user names one, if either is a table, or if the new one does not fit."""
+    """The old policy's encoding. None if the user names one, either policy is a table, or the new does not take it."""
     if domain.encoding is not None or policy.by_rank or "table" in recorded["kind"]:
         return None
     return recorded["encoding"] if policy.accepts(encoder_named(domain, recorded["encoding"]).spec) else None
@@ -180,7 +180,7 @@ def _another_action(subject: Subject, question: Question, before: Answer) -> _Fi
 
 
 def _broken_at(subject: Subject, question: Question, state: States, reason: str) -> _Finding:
-    """A rejection by a state near the decision's own. The `reason` is completed with that state and its action."""
+    """Reject, with `state` as the witness. That state and its action are appended to the `reason`."""
     space, action = subject.space, subject.answer_name(subject.oracle.answer(state))
     witness = {"state": space.state(state), "action": action, "distance": int(space.distance(state, question.seed))}
     return _Finding(Status.REJECTED, f"{reason} {space.text(state)} gives {action}", witness=witness)
@@ -271,7 +271,7 @@ def _examined(now: Sequence[tuple[Property, Verdict]], assumptions: Sequence[str
 
 
 def _share_within(subject: Subject, prop: Property, most: float, unchanged: bool) -> _Finding:
-    """Check a bound on the violating share. It does not say which states fail, so a changed policy must have none."""
+    """Check a bound on the violating share. A changed policy passes only with no violations, as any might be new."""
     proof = prove_properties(subject, [prop])
     if (verdict := proof.properties[0]).status != "proved":
         verdict = with_share_beside(subject, prop, verdict, most)

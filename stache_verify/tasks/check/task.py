@@ -106,7 +106,7 @@ class Against:
         try:
             own = domain_of(read_certificate(source), None)
         except Rejected:
-            return None  # the check reports it
+            return None  # the check that follows reports the malformed certificate
         named = own.origin["id"] if self.env_args and own.origin["source"] == "builtin" else own
         return load_domain(named, env_args=self.env_args, encoding=self.encoding)
 

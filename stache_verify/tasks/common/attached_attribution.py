@@ -34,7 +34,7 @@ def attached_attribution(subject: Subject, seed: States, action: int, control: i
         survey.effort = effort
         valuation = PolicyValuation(request, survey, oracle)
         found = attribution_of(subject, valuation, players_of(subject.space, None), int(action), None)
-    except InputError as error:  # a fault in states or dynamics that the explanation itself does not rest on
+    except InputError as error:  # from background states or dynamics, which the explanation does not depend on
         log.info(f"No attribution is attached. {error}")
         return None
     found = noting_other_controls(subject, found)

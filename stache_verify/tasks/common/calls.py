@@ -46,7 +46,7 @@ def _is_default(value: Any, default: Any) -> bool:
 
 
 class _CommandWriter:
-    """An object, such as a live model, is written as a word in capitals, and listed in `stand_ins`."""
+    """Writes a call as a command line. A Python object becomes a placeholder like POLICY, listed in `stand_ins`."""
 
     def __init__(self) -> None:
         self.stand_ins: list[str] = []
@@ -68,7 +68,7 @@ class _CommandWriter:
         flag = f"--{keyword.replace('_', '-')}"
         if isinstance(value, bool):
             yield (flag if value else f"--no-{flag[2:]}",)
-        elif keyword == "lowest":  # a list. The flag is for all policies at once, so a mixed list has no command line
+        elif keyword == "lowest":  # a list. --lowest covers all policies, so a mixed list gets a placeholder
             if any(value):
                 yield (flag,) if all(value) else (flag, self._file(value, "LOWEST"))
         elif keyword in FOR_EACH_POLICY:

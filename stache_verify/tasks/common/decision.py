@@ -31,7 +31,7 @@ def checked_question(subject: Subject, frame: Frame, target: int | None) -> Ques
 
 
 def attribution_at(subject: Subject, question: Question, changes: Ints) -> Attribution | None:
-    """The attribution to attach. Of several controls it explains the one that moves in `changes[0]`, an outcome."""
+    """The attribution to attach. With several controls, it explains the one that the outcome `changes[0]` moves."""
     moved = question.tolerance is not None and len(changes) > 0
     control = (int(changes[0]) - 1) // 2 if moved else 0
     return attached_attribution(subject, question.seed, question.action, control)

@@ -31,12 +31,12 @@ from stache_verify.runtime.overwrites import will_write
 from stache_verify.runtime.workers.team import Team
 from stache_verify.space.typed import TypedState, nearest_state, readings
 
-_LONG_PARSING = 0.5  # seconds
-_WRITING_SECONDS = 1.0  # to query and draw a report's maps, or to list violating states
+_LONG_PARSING = 0.5  # seconds; after parsing that takes longer, the run stops unless enough time is left
+_WRITING_SECONDS = 1.0  # set aside to query and draw a report's maps, or to list violating states
 
 _ENDINGS: ContextVar[ExitStack] = ContextVar("endings")
 _STARTED: ContextVar[float] = ContextVar("started")
-_PARSING: ContextVar[float] = ContextVar("parsing", default=0.0)  # seconds, so far in this task
+_PARSING: ContextVar[float] = ContextVar("parsing", default=0.0)  # seconds this task spent parsing properties
 log = logging.getLogger("stache_verify")
 
 
@@ -89,7 +89,7 @@ def parsing_properties(budget: Budget) -> Iterator[None]:
 
 
 def sources_in(given: Any) -> list[Any]:
-    """The policies in a list of several, or else the one that is given. A list of numbers or rows is one table."""
+    """`given` as a list of policies. A list of numbers or rows is one policy: a lookup table."""
     listed = given if isinstance(given, list | tuple) else ()
     several = listed and all(isinstance(item, str | os.PathLike | Policy) or callable(item) for item in listed)
     return list(listed) if several else [given]
@@ -102,7 +102,7 @@ def load_policies(sources: Sequence[Any], inputs: Inputs) -> list[Policy]:
     def each(keyword: str) -> list[Any]:
         given: Any = inputs.get(keyword)
         values = list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
-        if keyword == "memory" and len(values) > len(sources) == 1:  # the flag is repeated for each pair
+        if keyword == "memory" and len(values) > len(sources) == 1:  # --memory once per input/output pair
             values = [",".join(map(str, values))]
         if values and len(values) != len(sources):
             raise InputError(
@@ -142,7 +142,7 @@ def prepare(
 
     With `on_grid`, every factor must have a step. A task that looks for changes of action passes `changes`, which
     says what counts as one. Without `compare`, the task must call the subject's `compare_with_environment` itself.
-    A task about one decision passes `decision`, and gets a policy whose memory, if it has any, is held.
+    A task about one decision passes `decision`. A policy's memory is then fixed at its value after that history.
     """
     for_loading = start_budget(inputs)  # a bad limit is refused before the slow part
     workers, address = inputs.get("workers"), inputs.get("ray")
@@ -183,7 +183,7 @@ def prepare(
 
 
 def _after(subject: Subject, history: Any) -> Subject:
-    """The subject after a history. For a policy without memory, only none at all is accepted."""
+    """The subject with its policy's memory fixed after `history`. A policy without memory takes only an empty one."""
     if history is None and subject.has_memory:
         raise InputError(
             "The policy has memory, so its action depends on what it has seen. Give --history LOG with the episode's "

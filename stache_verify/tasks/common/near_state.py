@@ -7,7 +7,7 @@ from stache_verify.engines.exhaustive.question import Question
 from stache_verify.kernel.arrays import States
 from stache_verify.results.explanation import ActionMap, Counterfactual, Flip
 
-_AXIS_STATES = 20_000  # how many states the single-factor flips may ask about, for all factors together
+_AXIS_STATES = 20_000  # the most states that `flips` queries, for all factors together
 _MAP_SQUARES = 2_500
 
 

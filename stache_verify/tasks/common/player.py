@@ -1,4 +1,4 @@
-"""One episode of the real environment. The policy acts on each observation alone, as it would when deployed."""
+"""One episode of the real environment. The policy is run on one observation at a time, as it is when deployed."""
 
 import math
 import sys
@@ -39,7 +39,7 @@ class Episode:
     disturbances: list[Floats] = field(default_factory=list)  # at each step, if it is a run of a plant
     paths: list[Floats] = field(default_factory=list)  # if that plant has rates: its states between the steps
     total: float = 0.0  # the return, undiscounted
-    ended: bool = False  # whether the environment ended it, as opposed to our `HORIZON`
+    ended: bool = False  # whether the environment ended it, and not our own step limit `HORIZON`
     stop: Literal["terminated", "truncated", "diverged"] | None = None  # why it cannot be played on
     last: Any = None  # the observation after the last step
 
@@ -202,7 +202,10 @@ class Player:
         return encoder.encode(row.states)
 
     def _misread(self, seen: Any, values: Floats, read: Floats) -> Observations:
-        """The observation `seen` with the misread factors' entries replaced; unchanged if `read` has no encoding."""
+        """The observation when the sensors give `read` in place of `values`. `seen` is the true observation.
+
+        In a vector, only the misread entries are replaced. Other encodings keep `seen` if `read` is not a valid state.
+        """
         encoder = self.oracle.encoder
         if (
             isinstance(encoder, VectorEncoder)

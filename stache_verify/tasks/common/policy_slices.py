@@ -21,17 +21,17 @@ from stache_verify.runtime.budget import Undecided
 from stache_verify.runtime.errors import InputError
 from stache_verify.space.actions import head_sizes
 
-# (factors to pair up, squares along a side). A policy that may be slow gets the brief maps.
+# (how many factors are mapped in pairs, squares along a map's side). A policy that may be slow gets _BRIEF.
 _FULL, _BRIEF = (4, 40), (2, 16)
 _MOST_SLICES = 24
-_PROBES = 8  # states tried along each factor to choose the factors; fewer if all probes would outnumber a map's squares
+_PROBES = 8  # the most states tried along each factor, to find the factors along which the action changes most
 _GRACE_SECONDS = 1.0  # for the maps after the search, since a diff of a large domain usually uses all its time
 
 Visited = tuple[States, Floats]  # states, and how often each was met
 
 
 def policy_slices(series: Subject, seed: States, visited: Visited | None = None) -> tuple[PolicySlice, ...]:
-    """Maps through `seed`, most telling first. Raises Undecided if the budget ends or a policy fails on a map."""
+    """Maps through `seed`, ordered by `_interest`. Raises Undecided if the budget ends or a policy fails on a map."""
     if series.domain.grid_map(seed) is not None:
         return ()
     quick, budget = all(oracle.policy.quick for oracle in series.oracles), series.budget
@@ -39,7 +39,7 @@ def policy_slices(series: Subject, seed: States, visited: Visited | None = None)
         with nullcontext() if budget.interrupted else budget.overtime(_GRACE_SECONDS):
             slices = _slices(series, seed, *(_FULL if quick else _BRIEF))
     except NotDeterministic:
-        raise  # this puts the claims in doubt too
+        raise  # a policy that is not deterministic puts the proved claims in doubt too
     except InputError as error:
         raise Undecided(f"they reach beyond the scope, and there: {str(error).rstrip('.')}") from None
     slices = sorted(slices, key=_interest, reverse=True)[:_MOST_SLICES]
@@ -87,7 +87,7 @@ def _over(series: Subject, seed: States, columns: Sequence[int], side: int) -> I
     sizes = [series.space.factors[column].size for column in columns]
     strides = [math.ceil(size / side) for size in sizes]
     codes = [
-        np.minimum(np.arange(0, size, stride) + seed[column] % stride, size - 1)  # the seed's own is among them
+        np.minimum(np.arange(0, size, stride) + seed[column] % stride, size - 1)  # shifted to include the seed
         for column, size, stride in zip(columns, sizes, strides, strict=True)
     ]
     answers = np.moveaxis(_answers(series, seed, columns, codes), -1, 0)

@@ -50,7 +50,7 @@ def saved_spaces(path: Path, output: str | int | None) -> Saved:
         return Saved(_space(observations), _space(actions), str(observations), observations.accepts)
     except InputError:
         raise
-    except (*safe_pickle.MALFORMED, AssertionError):  # Gymnasium asserts
+    except (*safe_pickle.MALFORMED, AssertionError):  # Gymnasium rejects a malformed space with `assert`
         raise archive.damaged("its spaces cannot be read") from None
 
 
@@ -111,7 +111,7 @@ def _guessed_actions(policy: OnnxPolicy, answer: Any) -> Any:
     limited = False
     if network is not None and not network.softmax:
         steps = [node.operation for node in network.nodes[1:]]
-        while steps and getattr(steps[-1], "fan_in", 0) == 1:  # a rescaling
+        while steps and getattr(steps[-1], "fan_in", 0) == 1:  # skip final steps that only rescale each output
             steps.pop()
         limited = bool(steps) and getattr(steps[-1], "name", "") in ("tanh", "clip")
     if answer.size == 1 or limited or policy.only_means or "continuous" in policy.output:

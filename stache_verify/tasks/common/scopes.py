@@ -38,7 +38,7 @@ def check_rollout_options(episodes: Any, seed: Any) -> None:
 def rollouts(subject: Subject, oracle: Oracle, env: str | None, episodes: int, seed: int) -> Rollouts:
     """Episodes of the domain's own environment, or of the Gymnasium id `env`.
 
-    The policy acts on each real observation alone, as it would when deployed, inside the domain or not.
+    The policy is run on one real observation at a time, as it is when deployed, even outside the domain.
     """
     steps, returns, cut, stopped = [], [], 0, None
     subject.budget.stage("rollouts")

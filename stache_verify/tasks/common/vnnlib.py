@@ -48,7 +48,7 @@ def _load(path: PathLike, query: Query, sources: Sequence[Any], inputs: Inputs) 
             f"number of files given is {len(sources)}. Give one for each, in that order."
         )
     options, files = inputs.copy(), [not isinstance(source, Policy) for source in sources]
-    if inputs.get("policy_output") is None:  # any one will do for a start
+    if inputs.get("policy_output") is None:  # load output 0 for now; `_for_each_tensor` selects each later
         several = (file and len(network.of_role("output")) > 1 for file, network in zip(files, given, strict=True))
         options["policy_output"] = [0 if needed else None for needed in several]
         options["memory"] = ["none" if output == 0 else None for output in options["policy_output"]]
@@ -87,7 +87,7 @@ def _fitted(path: PathLike, tensor: DeclaredTensor, port: Port | None) -> tuple[
 
 
 def _shape(path: PathLike, port: Port, count: int) -> tuple[int, ...] | None:
-    """The shape in which so many numbers fill the port, if that is known."""
+    """The shape to give `count` inputs so that they fill this input of the network, or None if that is unknown."""
     if None in port.shape[1:]:
         return None
     own = tuple(size for size in port.shape if size is not None and size != 1)

@@ -1,4 +1,8 @@
-"""How many changed states were near ties for the old policy. This is an estimate, and decides no gate."""
+"""How many changed states were near ties for the old policy. This is an estimate, and decides no gate.
+
+Here a near tie is not about rounding: the old policy scores the new action below its best by at most `NEAR_TIE`
+times the median lead of its best score over the second best.
+"""
 
 import numpy as np
 
@@ -46,7 +50,7 @@ def _sample(count: int, most: int) -> Ints:
 
 
 def _sampled_rows(subject: Subject, rows: Rows, most: int) -> tuple[Rows, Rows, Ints]:
-    """Sample the scope. Returns its rows, those that changed, and the new policy's actions in the changed ones."""
+    """Returns a sample of the rows, a sample of those that changed, and the new policy's actions in the latter."""
     scope = rows[_sample(len(rows), 5 * most)]
     parts = in_batches(subject.budget, Pace(len(scope), "rows"))
     old, new = np.concatenate([scope[part].compare(subject) for part in parts]).T
@@ -54,7 +58,7 @@ def _sampled_rows(subject: Subject, rows: Rows, most: int) -> tuple[Rows, Rows, 
 
 
 def _sampled_states(subject: Subject, found: Comparison, when: Condition, most: int) -> tuple[States, States, Ints]:
-    """As `_sampled_rows`. Cells that changed as a whole are drawn from in proportion to their sizes."""
+    """As `_sampled_rows`, for states. A cell in which every state changed is sampled in proportion to its size."""
     space, tally, random = subject.space, found.tally, np.random.default_rng(0)
     listed, actions = tally.listed(len(space))
     boxes = [(*cells.box, new) for (_, new), cells in tally.cells.items()]

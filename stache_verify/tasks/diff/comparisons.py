@@ -42,17 +42,18 @@ from stache_verify.tasks.diff.estimate import estimate_changed
 
 log = logging.getLogger("stache_verify")
 
-_ROWS_SHARE = 0.4  # of the time left, for rows that the checker then runs again, once or twice
-_GLANCE = 0.02  # of the default effort, for a deviation that no gate asks for
-_OTHER_MACHINES = 2.0**-18  # a certificate lowers a found deviation by this share of the outputs, for their rounding
+_ROWS_SHARE = 0.4  # the share of the time left for comparing rows that the checker must run again, once or twice
+_GLANCE = 0.02  # the share of the default effort spent on bounding a deviation that no gate asks for
+# A certificate lowers a found deviation by this share of the outputs' size, since other machines round differently.
+_OTHER_MACHINES = 2.0**-18
 
 
 @dataclass(frozen=True)
 class Comparison:
     over: str  # as a certificate has it: valid, reachable, rows or reals
     assumptions: Sequence[str]
-    proof: Json | str  # or why there is no certificate
-    size: int | None = None  # of the scope
+    proof: Json | str  # the certificate's proof, or a text that says why there is no certificate
+    size: int | None = None  # how many states or rows the scope has
     tally: Tally = field(default_factory=Tally)
     at_most: int | None = None  # the most states that may have changed
     witness: ChangedState | None = None
@@ -60,13 +61,13 @@ class Comparison:
     reason: str | None = None  # why the count is not exact
     members: States | Rows | None = None  # the scope, where it is listed
     outside: int = 0
-    moves: Moves | None = None  # for controls, and for scores if their deviation was asked for
+    moves: Moves | None = None  # how far the outputs moved: for controls, and for scores if that was asked for
     estimate: Estimate | None = None
     numbered: Subject | None = None  # for policies with memory: the subject of `members`, whose rows have numbers
 
     @property
     def doubt(self) -> tuple[float, float]:
-        """How much is left open, of the count and then of the deviation."""
+        """The width of the bracket on the changed count, then of that on the deviation. Less is a better result."""
         count = math.inf if self.at_most is None else self.at_most - self.tally.total
         return count, 0 if self.moves is None else self.moves.proved.max() - self.moves.found.max()
 
@@ -141,9 +142,9 @@ def identical(subject: Subject) -> bool:
 def over_reals(
     subject: Subject, when: str | None, limits: Sequence[Fraction] | None, gate: Sequence[Fraction] | None = None
 ) -> Comparison:
-    """Bracket the deviation. `limits` has the most that each may be, for the status "same".
+    """Bracket how far the two policies' outputs can differ. The status is "same" if each is within its `limits`.
 
-    The search stops once they are decided or, if a `gate` has limits of its own, once those are.
+    The search stops once it is known whether `gate` (the limits of --max-deviation), or else `limits`, are kept.
     """
     space = subject.space.over_reals()
     for oracle in subject.oracles if space.has_reals else ():
@@ -234,7 +235,7 @@ def over_reachable(subject: Subject, when: Condition, limit: Fraction | None = N
 
 
 def over_log(subject: Subject, when: Condition, source: Log, limit: Fraction | None = None) -> Comparison:
-    """Compare on the rows of a log. The checker reuses only answers in grid states, so time is kept for any others."""
+    """Compare on the rows of a log. The checker must run off-grid rows again, so time is kept back for that."""
     on_grid = not subject.has_memory and (source.values == subject.space.floats(source.states)).all()
     with subject.budget.sharing(1 if on_grid or source.stopped else _ROWS_SHARE):
         return (_with_memory if subject.has_memory else _over_rows)(subject, when, source, limit)
@@ -255,7 +256,7 @@ def _over_rows(subject: Subject, when: Condition, source: Log, limit: Fraction |
 
 
 def _with_memory(subject: Subject, when: Condition, source: Log, limit: Fraction | None) -> Comparison:
-    """Each policy replays its own memory. The proof lists every row, since those outside the scope change it too."""
+    """Compare policies with memory. The proof lists every row, since rows outside the scope change the memory too."""
     numbered = NumberedRows.of(subject, source)
     found = _over_rows(numbered.subject, when, numbered.log, limit)
     proof = found.proof if isinstance(found.proof, str) else _listed(subject.space, source.values)

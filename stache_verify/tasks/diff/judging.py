@@ -17,7 +17,7 @@ from stache_verify.tasks.diff.properties import OldProofs, property_changes, pro
 
 @dataclass
 class Judgement:
-    """What is known of one policy against the first. A job that is run again keeps the better of its results."""
+    """What is known of one policy against the first. If a comparison or proof is retried, the better result stays."""
 
     pair: Subject
     found: Comparison | None = None

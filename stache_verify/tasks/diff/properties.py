@@ -30,7 +30,7 @@ from stache_verify.tasks.diff.comparisons import identical
 from stache_verify.tasks.prove import prove_properties
 
 _PROBABILITY_DIGITS = 1e-8  # a verdict's probability is certified to within this
-_WITNESS_SECONDS = 10.0  # allowed past the time limit, to build the witness for a state known to fail
+_WITNESS_SECONDS = 10.0  # the most overtime for building the witness of a state that is known to fail
 _STARTS = 3  # the most initial states of a plant from which a proof for the old policy is tried
 
 
@@ -89,7 +89,7 @@ def property_changes(
 
 
 def _proved(subject: Subject, props: Sequence[Property]) -> Proof:
-    """Where `prove` would refuse a policy that has no bounds, the verdict is unknown, and the other gates go on."""
+    """Prove the properties. If they need bounds that the policy lacks, give "unknown" where `prove` would raise."""
     if props[0].over == "reals" and (space := props[0].space_of(subject.space)).has_reals:
         try:
             subject.oracle.wiring(space)

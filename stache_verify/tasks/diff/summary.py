@@ -35,9 +35,9 @@ T = TypeVar("T")
 _BOXES, _WORST = 6, 10  # the most boxes, and the most states, in one list
 _DESCRIBED_PAIRS = 50  # the most pairs of an old and a new action whose boxes are worked out
 _PRICED = 200_000  # the most changed states that get a cost
-_SAMPLED = 10_000  # the changed states among which a typical one is chosen
+_SAMPLED = 10_000  # the most changed states among which a typical one is sought
 _CHARTED, _CHARTED_SPARSE = 2_000_000, 20_000  # the most valid states that get radii: usually, and in a huge grid
-# Queries for radii, beyond those of the comparison: usually, and for a policy that may be slow.
+# The most queries for radii, beyond those of the comparison: by default, and for a policy that may be slow.
 _EXTRA_QUERIES, _EXTRA_OPAQUE_QUERIES = 1_000_000, 20_000
 
 
@@ -47,7 +47,7 @@ class Summary:
     def __init__(self, series: Subject, found: Comparison, when: Condition, state: States | None) -> None:
         self.series, self.space, self.found, self.when = series, series.space, found, when
         self.old, self.new = series.oracles[0], series.oracles[-1]
-        self.seed, self._followed = found.seed if state is None else state, state is not None  # the state of --state
+        self.seed, self._followed = found.seed if state is None else state, state is not None  # if --state was given
         self.notes: list[str] = []
         self._states, self._actions = found.tally.listed(len(self.space))
         self._atlases: dict[Oracle, Atlas | None] = {}
@@ -132,7 +132,7 @@ class Summary:
         return Costs(int((lost > 0).sum()), int((lost == 0).sum()), int((lost < 0).sum()), (*worst,), basis)
 
     def _lost_return(self) -> Floats | None:
-        """The return that each change loses, by the old policy's values. Where those tie, the new policy's decide."""
+        """The return lost by each change of action, by the old policy's values; where that is 0, by the new one's."""
         states, (old, new) = self._states, self._actions.T
         lost = lost_return(self._alone(self.old), states, np.arange(len(states)), new)
         if lost is None or not len(ties := np.flatnonzero(lost == 0)):

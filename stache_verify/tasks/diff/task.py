@@ -199,7 +199,7 @@ def _scope_kind(over: str | None, states: Any) -> str:
 
 
 def _with_tolerance(series: Subject, given: GivenTolerance, over: str, limits: Limits) -> Subject:
-    """Say what counts as a change of the controls. Over the reals, where nothing is counted, that is optional."""
+    """The subject with its action tolerance set. Over the reals, where nothing is counted, it may have none."""
     controls = series.domain.controls
     if given is None and controls is not None and limits.deviation is not None:
         given = exact_text(limits.deviation)

@@ -18,7 +18,7 @@ from stache_verify.space.listing import TooHard, at_most, states_in
 if TYPE_CHECKING:
     from stache_verify.engines.brackets.region import Bracketed, RegionSurvey
 
-# The most states of region and boundary listed by default. Fewer in a large space, where a listing seldom finishes.
+# The most states of region and boundary listed by default; the size above which a space is large; the most in one.
 _REGION_STATES, _LARGE_SPACE, _REGION_STATES_THERE = 2_000_000, 20_000_000, 200_000
 _FIRST_LOOK = 5_000  # states: a region this small is listed before any cell is bounded
 _DEFAULT_GAP = 0.01
@@ -34,7 +34,7 @@ class Mapped:
     complete: bool = False
     bracketed: "Bracketed | None" = None
     reason: str | None = None  # why the bracket is not narrower
-    known: Members | None = None  # the same states, from the explanation of another of them
+    known: Members | None = None  # the region as already listed, when another of its states was explained
 
     @staticmethod
     def as_known(frame: Frame, members: Members) -> "Mapped":
@@ -88,7 +88,7 @@ class Mapped:
 
 
 def map_region(question: Question, engine: str, nearest: Nearest, in_full: bool, gap: float | None) -> Mapped:
-    """Map the region. It is listed if it may be small enough; a bracket comes first, since that can rule this out."""
+    """List the region if it may be small enough. A bracket on its size comes first, as it may show that it is not."""
     frame, budget = question.frame, question.oracle.budget
     ball = _solid_ball(question, nearest.at_least - 1 if question.target is None else 0)
     mapped = Mapped(frame, None, ball, nearest.reason is None and ball == frame.diameter)
@@ -105,7 +105,7 @@ def map_region(question: Question, engine: str, nearest: Nearest, in_full: bool,
 
     if not bounded or states <= most:
         return listed(mapped, most)
-    # Under a query limit, list in full first: the bracket might use up the queries that the listing needs.
+    # Under a query limit, try the whole listing first: the bracket might use up the queries that the listing needs.
     mapped = listed(mapped, _FIRST_LOOK if budget.max_queries is None else most)
     if mapped.complete:
         return mapped
@@ -143,7 +143,7 @@ def _refined(survey: "RegionSurvey", gap: float, cells: float) -> str | None:
 
 
 def _listed(question: Question, engine: str, mapped: Mapped, most: int) -> Mapped:
-    """The region's states, or else the ball that lies in it, whichever shows more."""
+    """List up to `most` states of the region. If that is cut short with fewer than the ball has, keep the ball."""
     if (size := mapped.listed["size"]) > most:
         return mapped
     if engine == "bfs":

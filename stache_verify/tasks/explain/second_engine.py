@@ -12,7 +12,7 @@ from stache_verify.runtime.errors import InternalError
 
 BFS_STATES = 2_000_000  # the most states that the cross-check visits, valid or not
 _BRACKET_STATES = 10_000
-_BFS_LAYERS = 20_000  # a layer costs as much as some hundred states
+_BFS_LAYERS = 20_000  # the most BFS layers; each has a fixed cost of some hundreds of states
 
 
 def cross_check(question: Question, engine: str, nearest: Nearest, extent: Extent | None, in_part: bool) -> CrossCheck:

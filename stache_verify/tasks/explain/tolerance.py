@@ -35,7 +35,7 @@ from stache_verify.tasks.prove import Part, certified, prove_properties
 _ATTEMPTS = 40
 _FAR = 10**6
 # Each round of bisection: (cells that one attempt may bound, attempts that may stay undecided, relative precision).
-# With many sensors, splitting a box gains little, so the wide rounds try less.
+# With more than _FEW_SENSORS sensors, splitting a box gains little, so the cheaper _WIDE_ROUNDS are used.
 _ROUNDS = ((1, 8, Fraction(1, 1000)), (500, 3, Fraction(1, 1000)), (20_000, 3, Fraction(1, 1000)))
 _WIDE_ROUNDS = ((1, 8, Fraction(1, 100)), (200, 3, Fraction(8, 100)), (5_000, 3, Fraction(8, 100)))
 _FEW_SENSORS = 10
@@ -101,7 +101,7 @@ def _between(name: str, low: Fraction, high: Fraction) -> str:
 def _equation(factor: Factor, value: Fraction) -> str:
     if factor.labels:
         return f"{factor.name} == {factor.labels[int(value)]!r}"
-    if "/" in exact_text(value):  # it has no decimal, and expressions cannot divide
+    if "/" in exact_text(value):  # it has no finite decimal form, and expressions cannot divide
         return f"{value.denominator} * {factor.name} == {value.numerator}"
     return f"{factor.name} == {exact_text(value)}"
 
@@ -142,13 +142,13 @@ def explain_reading(subject: Subject, state: TypedState, tolerance: str | Mappin
 
 
 def _bisect(reading: _Reading, covers: dict[Fraction, Search]) -> tuple[Fraction | None, Violation | None, str | None]:
-    """The largest proved radius, the nearest flip, and why the search ended early if it did.
+    """The largest proved radius, the nearest change of action found, and why the search ended early if it did.
 
     The search that proves each radius is stored in `covers`.
     """
     budget, low, flip = reading.subject.budget, Fraction(0), None
     for cells, patience, precision in _ROUNDS if len(reading.scale) <= _FEW_SENSORS else _WIDE_ROUNDS:
-        high = reading.distance(flip) if flip else None  # what an earlier round could not decide is open again
+        high = reading.distance(flip) if flip else None  # radii that an earlier round left undecided are tried again
         for _ in range(_ATTEMPTS):
             if high is None and low and low >= reading.whole_radius:
                 return low, flip, None

@@ -38,7 +38,7 @@ class FaultTrials:
 
 
 def losses(returns: Sequence[float], sound: Sequence[Played]) -> dict[str, Any]:
-    """The fields that a fault and a joint bias share, from their returns on the seeds of the first `sound` episodes."""
+    """The loss fields of a `SensorFault` or `JointBias`. `returns[i]` has the seed of the fault-free `sound[i]`."""
     drops = [(played.total or 0) - own for played, own in zip(sound, returns, strict=False)]
     return {
         "episodes": len(returns),

@@ -57,7 +57,7 @@ def faulty(sensors: Sensors, column: int, fault: FaultKind, seed: int) -> Misrea
 
 
 def biased(sensors: Sensors, space: Space, signs: Floats) -> Misreading:
-    """Each sensor reads high (1) or low (-1) by its whole tolerance, at every step at which that is a valid state."""
+    """Each sensor reads high (sign 1) or low (-1) by its whole tolerance, unless the misread state is invalid."""
 
     def misread(values: Floats) -> Floats:
         low, high = sensors.moves(values[None]) if sensors.whole.any() else (-1.0, 1.0)
@@ -68,7 +68,7 @@ def biased(sensors: Sensors, space: Space, signs: Floats) -> Misreading:
 
 
 def at_random(sensors: Sensors, space: Space, seed: int) -> Misreading:
-    """Each step's errors are drawn anew: all sensors are off at once, or a total number of steps is shared out."""
+    """New random errors at each step: within every sensor's tolerance, or a total of `noise` grid steps dealt out."""
     random, moving = np.random.default_rng([seed, len(space)]), np.flatnonzero(sensors.reach).tolist()
 
     def misread(values: Floats) -> Floats:
@@ -87,7 +87,7 @@ def at_random(sensors: Sensors, space: Space, seed: int) -> Misreading:
 
 
 def _off_by(sensors: Sensors, values: Floats, column: int, share: float) -> float:
-    """A sensor's reading with this share, from -1 to 1, of its error. Equal ranges of shares give each whole step."""
+    """A reading that is off by `share` (-1 to 1) of its tolerance. On a grid, a uniform share gives uniform steps."""
     if sensors.space.reals[column]:
         return float(sensors.misread(values[None], np.full((1, len(sensors.columns)), share))[0, column])
     reach, labels = sensors.reach[column], sensors.space.sizes[column]

@@ -1,6 +1,6 @@
 """Searching for the joint bias, a constant error in every sensor, that loses most return. This proves nothing.
 
-A bias has a sign for each sensor. The search compares biases on a few seeds of its own. Those that it ends with are
+A bias has a sign for each sensor. The search compares biases on a few other seeds. Its first guess and its best are
 then measured on the simulation's seeds, so that picking the luckiest of many does not inflate the loss.
 """
 
@@ -20,7 +20,7 @@ from stache_verify.tasks.simulate.faulty_sensors import biased
 
 _SEARCH_SEEDS = 4
 _SWEEPS = 2  # how often the search tries to reverse each sensor's sign
-_PUSHED = 6  # for at most so many outputs, the biases that push that output furthest are among the first guesses
+_PUSHED = 6  # the most outputs for which the first guesses include the biases that move that output furthest
 
 Signs = tuple[float, ...]
 
@@ -30,7 +30,7 @@ def costliest_bias(
 ) -> tuple[JointBias | None, str | None]:
     """The costliest bias that was found, and why the search ended early, if it did.
 
-    `simulation` has the faults of each sensor alone. `trends` is (sensors, outputs): which way each moves each output.
+    `simulation` has each sensor's faults alone. `trends[s, o]` is positive if output o rises when sensor s reads high.
     """
     drops = {(fault.sensor, fault.fault): fault.drop for fault in simulation.faults}
     leanings = np.array([drops[name, "high"] - drops[name, "low"] for name in _names(sensors)])
@@ -49,13 +49,13 @@ def costliest_bias(
 
 
 def _guesses(first: Signs, trends: Floats) -> list[Signs]:
-    """Each sensor's costlier direction, the opposite, and the biases that push one output furthest either way."""
+    """Biases to start from: `first`, those that raise one output most, and the opposite of each."""
     pushes = trends.T[np.argsort(-np.abs(trends).sum(axis=0))[:_PUSHED]]
     return list(dict.fromkeys(_signs(way * np.array(each)) for each in (first, *pushes) for way in (1, -1)))
 
 
 def _search(player: Player, sensors: Sensors, guesses: list[Signs], order: Ints, seeds: range) -> Signs:
-    """From the costliest guess, turn over one sensor's sign at a time, in this `order`, wherever that costs more."""
+    """From the costliest guess, reverse one sensor's sign at a time, in this `order`, wherever that costs more."""
 
     @cache
     def total(signs: Signs) -> float:

@@ -24,7 +24,7 @@ from stache_verify.runtime.errors import InputError
 from stache_verify.space.observation import Observations
 from stache_verify.tasks.common.player import Episode, Misreading, Player
 
-_LARGEST = 1e15  # past it a run is given up, before float32 overflows in the policy
+_LARGEST = 1e15  # a run is given up once a state value is this large, before float32 overflows in the policy
 
 
 @contextmanager
@@ -43,7 +43,7 @@ def playing_plant(subject: Subject, plant: Plant, env: str | None, arguments: Ma
 
 
 def _require_same_equations(subject: Subject, plant: Plant, source: EnvSource) -> None:
-    """Refuse an --env or --env-arg that moves unlike the plant: a run follows the equations, and would ignore it."""
+    """Refuse an --env or --env-arg whose dynamics differ from the plant's equations, which runs would still follow."""
     beside = copy.copy(plant)
     beside.env = source
     try:
@@ -81,7 +81,7 @@ class PlantPlayer(Player):
     def play(
         self, episode: Episode, misreading: Misreading | None = None, scores: bool = False, steps: int | None = None
     ) -> Episode:
-        with warnings.catch_warnings(action="ignore"):  # of overflow, and of states that the environment never has
+        with warnings.catch_warnings(action="ignore"):  # about overflow, or states unusual for the environment
             super().play(episode, misreading, scores, steps)
         taken, answers = np.arange(len(episode.values)), self.plant.answers(episode.answers)
         variables = self.plant.variables(np.array(episode.values), taken, answers, np.array(episode.disturbances))

@@ -15,7 +15,7 @@ _CLOSE = 1e-9  # a comparison is close if its sides differ by at most this, abso
 
 
 def rests_on_rounding(subject: Subject, plant: Plant, prop: Property, episode: Episode, last_step: int) -> bool:
-    """Whether the property's conditions or `ends` come out otherwise in real arithmetic, where they are close to a tie.
+    """Whether exact arithmetic may decide a close comparison, in the property or the plant's `ends`, unlike float64.
 
     The exact run takes the episode's own actions and disturbances.
     """
@@ -24,7 +24,7 @@ def rests_on_rounding(subject: Subject, plant: Plant, prop: Property, episode: E
     padded = np.vstack((answers, np.full(answers.shape[1], np.nan)))  # there is no action in the last state
     variables = plant.variables(states, np.arange(len(states)), padded)
     judged = np.arange(len(states)) <= last_step
-    entered = judged.copy()  # the states that `ends` was asked about
+    entered = judged.copy()  # the states in which the plant's `ends` condition was evaluated
     entered[0], entered[-1] = False, judged[-1] or (episode.stop == "terminated" and judged[-2])
     stated = prop.on_plant(plant)
     given = (stated.condition, judged), (stated.premise, judged), (plant.ends, entered)

@@ -10,7 +10,7 @@ CONFIDENCE = 0.95
 
 
 def rate_at_most(failures: int, episodes: int, confidence: float = CONFIDENCE) -> float:
-    """The one-sided Clopper-Pearson bound: at any higher rate, so few failures have a chance below 5%."""
+    """The one-sided Clopper-Pearson upper bound on the failure rate, at this `confidence`."""
     return 1.0 if failures == episodes else float(betaincinv(failures + 1, episodes - failures, confidence))
 
 

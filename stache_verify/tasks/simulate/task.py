@@ -54,7 +54,7 @@ def simulate(
     """
     check_rollout_options(episodes, seed)
     props = [] if spec is None else load_properties(spec)
-    # A built-in is made with its environment's arguments. Any other domain takes none, so they go to the environment.
+    # A built-in domain takes `env_args` itself. Any other domain takes none, so they go straight to the environment.
     arguments = None if isinstance(domain, str) and is_builtin(domain) else inputs.pop("env_args", None)
     subject = prepare([policy], domain, inputs, on_grid=False, compare=False)
     props = [prop.spelled_out(subject.space) for prop in props]
@@ -82,7 +82,7 @@ def run_episodes(
 ) -> Simulation:
     """`simulate`, for tasks that have a subject already. The episodes are runs of `plant`, if one is given.
 
-    Each seed gets all its episodes before the next one starts, so a budget cuts every question short alike.
+    Each seed gets all its episodes before the next starts, so an early stop cuts every property and fault short alike.
     """
     watches, trials = [Watch(subject, prop) for prop in props], FaultTrials(sensors or Sensors.within(subject.space, 0))
     groups: dict[object, tuple[Sensors, list[Watch]]] = {}  # properties with the same errors share their episodes

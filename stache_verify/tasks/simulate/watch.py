@@ -31,7 +31,7 @@ _ROUNDING = "float64 rounding decides a comparison in the property or in `ends`;
 
 
 class Truths(NamedTuple):
-    """A condition along an episode. One that mentions the action has no entry for the last state, which has none."""
+    """A condition's values along an episode. If it mentions the action, the last state has none and is left out."""
 
     holds: Mask  # in each state
     has_values: Callable[[Ints], bool] = lambda _: True  # whether the condition is defined at these steps
@@ -62,9 +62,9 @@ class Watch:
         self._judge = RunJudge(self.plant, prop) if self.plant and at_every_instant else None
         self._outcomes: Counter[str] = Counter()
         self._in_scope = self._steps = 0
-        self._ended_after: list[int] = []  # the steps of each episode that kept `always` until it terminated
+        self._ended_after: list[int] = []  # the lengths of episodes that terminated early with `always` unbroken
         self._why_undecided = ""  # the reason for the first undecided episode
-        self._first: tuple[int, int, Step] | None = None  # the first failure: its seed, its step, and what was there
+        self._first: tuple[int, int, Step] | None = None  # the first failure: seed, step number, state and action
 
     def last_step(self, player: Player) -> int:
         return player.horizon if self.prop.within is None else self.prop.within
@@ -85,7 +85,7 @@ class Watch:
             return EpisodeFinding("failed" if always else "held", step, in_scope)
         if self.prop.within is not None:
             complete = step == self.prop.within
-        else:  # the horizon is the environment's time limit; without one, `HORIZON` settles only `always`
+        else:  # without `within`, the environment's time limit ends the test; our `HORIZON` ends it only for `always`
             complete = episode.stop == "truncated" or (len(states) > player.horizon and (always or player.has_limit))
         if complete or episode.stop == "terminated":
             return EpisodeFinding("held" if always else "failed", step, in_scope)
@@ -94,7 +94,10 @@ class Watch:
         )
 
     def _fails_between(self, episode: Episode, steps: int) -> Mask:
-        """(periods, instants): with rates, where `always` fails between the first decisions."""
+        """For a plant with rates: whether `always` fails at each sampled instant within the first `steps` periods.
+
+        A period is the time between two decisions. The shape is (periods, instants).
+        """
         if self._judge is None or not (paths := np.array(episode.paths[:steps])).size:
             return np.zeros((0, 1), bool)
         periods, instants, width = paths.shape
@@ -150,7 +153,7 @@ class Watch:
         )
 
     def _step(self, episode: Episode, states: Floats, step: int) -> Step:
-        """Where the episode fails: in this step's state, or else at the first instant after it at which it does."""
+        """The failing state and its action: this step's state, or else the first failing one before the next step."""
         values, width = states[step], len(self.subject.space)
         truths = (condition(episode, states).holds[step] for condition in (self._applies, self._holds))
         if self._judge is not None and tuple(truths) != (True, False):
