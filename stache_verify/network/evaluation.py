@@ -1,4 +1,4 @@
-"""What only a search needs of a graph: its input for an observation, and its gradient."""
+"""Helpers for running a network's graph: its input for a batch of observations, and its gradient."""
 
 from typing import Any
 
@@ -18,9 +18,9 @@ def flat_entries(network: Network, observations: Any) -> Array:
 
 
 def graph_inputs(network: Network, observations: Any) -> Floats:
-    """What the input node holds, as float32: each observation flattened row by row, then made one-hot.
+    """The graph's input, as float32: each observation flattened row by row, and made one-hot where the network says.
 
-    A row for which the graph does not hold is NaN, so that nothing is concluded about it.
+    A row with a fraction where the network takes whole numbers is all NaN, so that nothing is concluded about it.
     """
     flat = flat_entries(network, observations)
     inputs = one_hot(flat, network.one_hot) if network.one_hot else flat.astype(np.float32, copy=False)

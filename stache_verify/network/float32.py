@@ -15,9 +15,9 @@ from stache_verify.kernel.network.inputs import Zonotope
 from stache_verify.kernel.network.operations import Affine, Clip, Elementwise, Erf, Gelu, Relu
 from stache_verify.kernel.network.rounding import LARGEST, TINY, gamma
 
-_ROWS = 512  # so that the hidden layers stay in the processor's cache
-_QUICK_WEIGHTS = 2**16  # the most products in convolutions and sums, which the runtime is quicker at
-_MANY_DOUBTFUL = 16  # fewer rows go straight to the tightest test
+_ROWS = 512  # rows that are run at once: few enough that the hidden layers stay in the processor's cache
+_QUICK_WEIGHTS = 2**16  # with more products than this in convolutions and reductions, the runtime beats our pass
+_MANY_DOUBTFUL = 16  # with fewer near-tied rows than this, skip `_without_inactive` and go straight to `_may_differ`
 _HUGE = 2.0**128  # above every finite float32
 
 
@@ -29,7 +29,11 @@ class Float32Answers(NamedTuple):
 
 
 class Float32Pass:
-    """A forward pass that also bounds its rounding error, by `constant` + the sum over nodes of |values| · `costs`."""
+    """A forward pass that also bounds its rounding error.
+
+    The bound is `constant` plus, for each node, |its values| · `costs[node]`. So a cost is how much error in a score
+    each unit of a value's magnitude can cause.
+    """
 
     def __init__(self, network: Network, heads: tuple[int, ...] = ()) -> None:
         self.network, self.heads = network, heads or (network.width,)
@@ -38,7 +42,11 @@ class Float32Pass:
             self.constant, self.costs = float(constant), {node: cost.astype(np.float32) for node, cost in costs.items()}
 
     def _error_terms(self, may_be_on: dict[Node, Mask]) -> tuple[Floats, dict[Node, Floats]]:
-        """The constant and the costs. A ReLU that is off passes no error on: given masks, there is a row for each."""
+        """The `constant` and the `costs` of the error bound.
+
+        `may_be_on` says, for each row, which units of a ReLU may be active. The others pass no error on, so with such
+        masks each row gets a constant and costs of its own.
+        """
         constant, costs = np.zeros(()), dict[Node, Floats]()
         influences: dict[Node, Floats] = {}  # how far an error in each of a node's values can move any one score
         for node in reversed(self.network.nodes):
@@ -57,13 +65,20 @@ class Float32Pass:
 
     @property
     def is_quick(self) -> bool:
-        """Whether it is about as fast as the runtime. Not if values are multiplied: every row then needs a zonotope."""
+        """Whether this pass is about as fast as the runtime.
+
+        It is not if computed values are multiplied together: the cheap bound is then infinite, and every row needs a
+        zonotope. Nor is it with large convolutions, or with erf.
+        """
         written_out = sum(layer.products for layer in self.network.layers if layer.spare)
         by_python = any(isinstance(node.operation, Erf | Gelu) for node in self.network.nodes)
         return math.isfinite(self.constant) and written_out <= _QUICK_WEIGHTS and not by_python
 
     def _affine(self, step: Affine, influence: Floats | None) -> tuple[Floats, Floats, Floats]:
-        """An affine step's constant, and its inputs' costs and influences. With no `influence`: of its worst output."""
+        """An affine step's share of the error bound: (its part of the constant, its inputs' costs, their influences).
+
+        `influence` is that of the step's outputs. It is None if they are the scores, and then the worst one counts.
+        """
         terms = step.fan_in + step.spare
         relative, tiny = 0.0 if step.exact else float(gamma(terms)), TINY * self.network.stretch
         own = relative * np.abs(step.bias) + tiny * (step.row_sizes + 3 * terms)
@@ -113,7 +128,7 @@ class Float32Pass:
 
     @cached_property
     def _last_relu(self) -> tuple[Node, "Float32Pass"] | None:
-        """That node, and a pass that ends at its input."""
+        """The network's last ReLU node, and a pass that ends at that ReLU's input. None if it has no ReLU."""
         node = next((node for node in reversed(self.network.nodes) if isinstance(node.operation, Relu)), None)
         return None if node is None else (node, Float32Pass(replace(self.network, output=node.operands[0])))
 
@@ -127,7 +142,7 @@ class Float32Pass:
         return _summed(self.constant, self.costs, values)
 
     def _choice(self, inputs: Floats, scores: Floats, error: Floats, head: slice) -> tuple[Ints, Mask]:
-        """One head's action in each row, and whether every run takes it. Doubtful rows get ever tighter tests."""
+        """One head's action in each row, and whether every float32 run takes it. Near ties get ever tighter tests."""
         leaders = head.start + scores[:, head].argmax(axis=1)
         close = self._close_rivals(scores, error, leaders, head)
         sure = np.isfinite(scores[np.arange(len(scores)), leaders])
@@ -141,7 +156,7 @@ class Float32Pass:
         return leaders - head.start, sure
 
     def _close_rivals(self, scores: Floats, error: Floats, leaders: Ints, head: slice) -> Mask:
-        """For each row and score, whether it may beat the leader's in some run."""
+        """For each row, which other scores may beat its best score (the column in `leaders`) in some float32 run."""
         rows = np.arange(len(scores))
         best = scores[rows, leaders].astype(np.float64)
         floor = best - 4 * error - self.network.required_gap(np.abs(best) + 2 * error)
@@ -157,7 +172,7 @@ class Float32Pass:
         return values[self.network.output], _summed(*self._error_terms({relu: ~surely_off}), values)
 
     def _may_differ(self, inputs: Floats, actions: Ints, close: Mask) -> Ints:
-        """The rows in which a close rival may win, by a tighter test: a zonotope, which keeps the errors' signs."""
+        """The rows in which a `close` score may still win, by a tighter test: a zonotope, where errors can cancel."""
         enclosure = Enclosure(self.network, Zonotope.points(inputs.astype(np.float64)))
         rows, rivals = np.nonzero(close)
         return rows[enclosure.least(enclosure.leads(rows, actions[rows], rivals)).bound <= 0]

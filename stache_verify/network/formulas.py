@@ -22,10 +22,10 @@ from stache_verify.runtime import limits
 
 @dataclass(eq=False)
 class _Step:
-    """One number. Without `operation`, it is `weights · operands + bias`."""
+    """One number that a formula computes. Without `operation`, it is `weights · operands + bias`."""
 
     operands: tuple["_Step", ...] = ()
-    operation: tuple[Any, ...] = ()  # a class, and its settings
+    operation: tuple[Any, ...] = ()  # the class of a kernel operation, followed by its constructor's arguments
     weights: tuple[float, ...] = ()
     bias: float = 0.0
     exact: bool = True
@@ -85,7 +85,7 @@ class _Builder:
         return self._record(_Step(operands, operation))
 
     def add(self, a: Number, b: Number, sign: float = 1.0) -> _Step:
-        """An exact step: a float64 sum loses nothing to underflow, so `pressure - 101325` gets no float32 error."""
+        """a + sign * b, marked exact: it is computed in float64, so `pressure - 101325` gets no float32 error."""
         parts = ((a, 1.0), (b, sign))
         operands, weights = zip(*(part for part in parts if isinstance(part[0], _Step)), strict=True)
         bias = sum(weight * number for number, weight in parts if not isinstance(number, _Step))

@@ -26,7 +26,10 @@ def remembered(source: GraphInput, memory: Floats) -> Tensor:
 
 
 def network_to(state: Tensor) -> Network:
-    """The graph to a part of the next memory. It ends in a copy, since that part may be just the observation."""
+    """The network that computes `state`, one part of the next memory.
+
+    It ends in a copy, since that part may be just the observation, and a network needs at least one layer.
+    """
     return state.weighted(state.places().reshape(-1, 1), 1, exact=True).network()
 
 
@@ -75,9 +78,10 @@ def _copy(places: Ints, first: Node, *others: Node) -> Node:
 
 
 def _rebuilt(network: Network, made: dict[Node, Node], known: dict[object, Node]) -> Node:
-    """The output, once some nodes are replaced as `made` says. A step that is `known` from another network is shared.
+    """The network's output node, rebuilt with the nodes that are keys of `made` replaced by its values.
 
-    Two equal steps of one network stay two, since the runtime may round them differently.
+    A step that equals one in `known`, which holds those of earlier networks, reuses that node. Two equal steps of one
+    network stay two, since the runtime may round them differently.
     """
     seen = Counter[object]()
     for node in network.nodes:

@@ -81,8 +81,8 @@ def _tabulate(
 ) -> Wiring:
     """Build the matrix from a state's codes to the network's inputs. `entries` gives each input's factor.
 
-    A `linear` factor gets one row, or none if it is fixed. Any other gets a row for each of its values, found by
-    encoding that value.
+    A `linear` factor, whose inputs are linear in its code, gets one row, or none if it is fixed. Any other gets a row
+    for each of its values, found by encoding that value.
     """
     others = sorted(set(range(len(space))) - set(linear))
     if sum(space.factors[i].size for i in others) > _MOST_FEATURES:

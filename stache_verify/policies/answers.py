@@ -115,7 +115,7 @@ def allows_an_action(allowed: Mask, heads: Sequence[int]) -> Mask:
 
 
 def best_allowed(scores: Array, allowed: Mask | None, heads: Sequence[int] = ()) -> Ints:
-    """The first allowed maximum of each row, even if it is -inf. With heads, the joint code of their choices."""
+    """The first allowed maximum of each row, even if it is -inf. With heads, the row-major code of their choices."""
     if heads:
         own = [best_allowed(scores[:, p], None if allowed is None else allowed[:, p]) for p in head_columns(heads)]
         return joint_code(np.column_stack(own), heads)

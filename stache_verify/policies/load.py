@@ -146,7 +146,10 @@ def _with_mask(policy: Policy, mask: Any) -> Policy:
 
 
 def _graph(load: Callable[..., GraphPolicy], output: str | int | None, pairs: Pairs | None) -> Policy:
-    """A network that declares its inputs. Those that look like memory may yet be parts of a dict observation."""
+    """Load a network that declares its inputs.
+
+    Inputs that were guessed to be memory may really be parts of a dict observation, so it may be loaded both ways.
+    """
     policy = load(output, pairs)
     if policy.pairs and pairs is None and output is not None:
         policy.without_memory = load(output, {})

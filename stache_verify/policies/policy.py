@@ -51,12 +51,12 @@ class Policy(ABC):
     head_sizes: tuple[int, ...] = ()  # how many actions each head has, if it has heads
     control_count: int | None = None  # how many real numbers it returns, if it is a controller
     control_range: tuple[Floats, Floats] | None = None  # the lows and highs of its action space, if it declares one
-    observation_range: tuple[Floats, Floats] | None = None  # likewise, of a Box of observations
+    observation_range: tuple[Floats, Floats] | None = None  # the same for observations, if it declares a Box
     score_sign = 1  # -1 where `Output.scores` and `network` give the user's scores negated
     score_kind = "scores"  # or "Q-values", "logits"
     rowwise = False  # True where a batch is, by construction, evaluated exactly as its rows alone
     mixes_rows = False  # True where the rows of a batch would affect each other, so that each is run alone
-    rebuilt = False  # True where `evaluate` is our own code on the weights of `network`, so the two must agree
+    rebuilt = False  # True where `evaluate` is our own code on the weights of `network`, so they need no comparing
     by_rank = False  # True for a table: it takes the state's row-major rank, whatever the domain's encoding
     needs_mask = False  # True where its own runtime applies the mask, with its own rounding: see `within`
     vecnormalize_hint: Literal["used", "unused", "unknown"] = "unused"  # whether it was trained under VecNormalize
@@ -66,7 +66,7 @@ class Policy(ABC):
     first_memory: Floats | None = None  # its memory at the start of an episode, if it has any. Set by `bind`
     memory: Floats | None = None  # the memory with which it acts: see `at`
     allowed: Mask | None = None  # the actions among which its runtime chooses: see `within`
-    history: dict[str, Any] | None = None  # if its memory is held for one decision: the rows that led to that memory
+    history: dict[str, Any] | None = None  # if its memory is fixed for one decision: the rows that led to that memory
 
     @property
     def quick(self) -> bool:
@@ -80,7 +80,8 @@ class Policy(ABC):
     def bind(self, space: Space, action: Actions, spec: ObservationSpec) -> "Policy":
         """This policy, fitted to a domain and to observations that it accepts. Raises PolicyError if it does not fit.
 
-        Here a table identifies its columns, and a network its image layout. The hash changes only if the actions do.
+        Here a table identifies its columns, and a network its image layout and its memory. The hash changes only where
+        what was identified can affect the actions.
         """
         return self
 
@@ -109,7 +110,7 @@ class Policy(ABC):
         return changed
 
     def memory_for(self, observations: Observations) -> Floats:
-        """For a policy with memory: the row of it for each observation."""
+        """For a policy with memory: `memory`, broadcast to one row for each observation."""
         if self.memory is None:
             raise InternalError("A policy with memory was run without it. Please report this.")
         return np.broadcast_to(self.memory, (count(observations), self.memory.shape[1]))

@@ -26,13 +26,16 @@ def first_memory(policy: Policy, rows: int = 1) -> Floats | None:
 
 
 class RecurrentPolicy(Wrapper):
-    """It and its network take the memory as a part of each observation (see `with_memory`). `inner` must be bound."""
+    """A policy whose `evaluate` and `network` take the memory as a part of each observation (see `with_memory`).
+
+    `inner` must already be fitted to its domain, by `bind`.
+    """
 
     first_memory: Floats
 
     def __init__(self, inner: Policy, spec: ObservationSpec) -> None:
         super().__init__(inner, "memory", inner.first_memory)
-        self.sizes = spec.numbers, len(self.first_memory)  # of the observation and of the memory
+        self.sizes = spec.numbers, len(self.first_memory)  # how many numbers the observation and the memory have
         self.network = inner.network and freed([inner.network], *self.sizes)
 
     def evaluate(self, observations: Observations) -> Output:
@@ -45,7 +48,10 @@ class RecurrentPolicy(Wrapper):
         return self.inner.at(parts.pop(MEMORY)).evaluate(parts.get(OBSERVED, parts))
 
     def networks(self, with_next: bool) -> list[Network]:
-        """The graph to its outputs and, if `with_next`, those to its next memory. The memory is a constant in each."""
+        """The network to its outputs and, if `with_next`, one to each part of its next memory.
+
+        The current memory is a constant node in each.
+        """
         if self.inner.network is None:
             raise Unreadable(self.unreadable)
         return [self.inner.network, *(self.inner.memory_networks() if with_next else [])]

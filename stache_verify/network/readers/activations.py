@@ -17,7 +17,7 @@ from stache_verify.network.readers.tensor import Tensor, TensorOrigin, spread
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 _HIGHEST_THRESHOLD = 80  # torch's softplus takes an exponential up to its threshold, and that overflows near 88
-_EXPM1_ROUNDINGS = 16  # extra roundings allowed for: far below 0, exp(x) is tiny but the result's error is not
+_EXPM1_ROUNDINGS = 16  # extra roundings allowed in exp(x) - 1: far below 0, exp(x) is tiny but the error is not
 
 
 def leaky_relu(tensor: Tensor, leak: Array | float) -> Tensor:
@@ -79,7 +79,10 @@ def expm1(tensor: Tensor) -> Tensor:
 
 
 def log1p(tensor: Tensor) -> Tensor:
-    """Only log1p(exp(x)), read as a softplus. The exp stays in the graph, so nothing is proved where it overflows."""
+    """Read log1p(exp(x)) as a softplus; no other log1p is read.
+
+    The exp stays in the graph, so nothing is proved where it overflows.
+    """
     if tensor.made is None or tensor.made.name != "exp":
         raise Unreadable("it has the operator log1p")
     curved = tensor.made.operands[0].activate(Softplus(1, math.inf)).activate(Stray(0), tensor)
@@ -87,7 +90,7 @@ def log1p(tensor: Tensor) -> Tensor:
 
 
 def where(condition: Any, x: Any, otherwise: Any) -> Tensor:
-    """Only the uses of `where` by which exporters spell out a softplus, an ELU or a PReLU."""
+    """Read a `where` by which an exporter spells out a softplus, an ELU or a PReLU. Any other is Unreadable."""
     if isinstance(condition, Exceeds) and isinstance(x, Tensor) and isinstance(otherwise, Tensor):
         otherwise.require_computable()
         if (beta := softplus_beta(condition, x, otherwise)) is not None:
@@ -101,7 +104,7 @@ def where(condition: Any, x: Any, otherwise: Any) -> Tensor:
 
 
 def _factors(x: Tensor, scaled: Tensor) -> Array | None:
-    """The constants, if `scaled` is `x` times one for each entry."""
+    """If `scaled` is `x` with each entry multiplied by a constant, those constants. Otherwise None."""
     node, scalings = scaled.nodes[0], x.source.scalings
     if node.operation not in scalings or not scaled.is_node or (node.operands, scaled.shape) != (x.nodes, x.shape):
         return None

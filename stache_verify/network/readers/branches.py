@@ -26,10 +26,11 @@ class LogSum:
 
 
 def join(values: Sequence[Value]) -> tuple[Tensor, list[Floats]]:
-    """Prepare to rearrange several values together: returns a tensor over all their nodes, and their stand-ins.
+    """Prepare to rearrange several values together. Returns a tensor over all their nodes, and a stand-in for each.
 
-    Rearrange the stand-ins (see `Tensor.stand_in`), then give the result to that tensor's `from_stand_in`. If the first
-    value is a single constant, its index is 0, so padding a stand-in with zeros pads with that constant.
+    A stand-in is an array of the indices of a value's entries. Rearrange the stand-ins, then give the result to that
+    tensor's `from_stand_in`. If the first value is a single constant, its index is 0, so padding a stand-in with zeros
+    pads with that constant.
     """
     tensors = [value for value in values if isinstance(value, Tensor)]
     if len(values) == 1:
@@ -51,7 +52,10 @@ def join(values: Sequence[Value]) -> tuple[Tensor, list[Floats]]:
 
 
 def _constant(array: Array, beside: Tensor) -> tuple[tuple[Node], Array]:
-    """A node with the array's distinct numbers, and each entry's index in it. It takes `beside` with zero weights."""
+    """A node that holds the array's distinct numbers, and each entry's index in that node.
+
+    Every node but the input needs an operand, so this one is `beside` times zero weights, plus those numbers.
+    """
     numbers, entries = np.unique(array, return_inverse=True)
     anchor = beside.nodes[0]
     step = Affine(beside.source.matrix(len(numbers), anchor.width), numbers.astype(np.float64), exact=True)
@@ -155,7 +159,7 @@ def alike(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _sum(a: Tensor, b: Tensor, sign: int) -> Tensor:
-    """a + sign * b, with extra roundings allowed: the runtime may fuse it into the sum that made an operand."""
+    """a + sign * b. Extra roundings are allowed, as the runtime may fuse this into the sum that made `a` or `b`."""
     a, b = alike(a, b)
     whole, stand_ins = join([a, b])
     pairs = whole.from_stand_in(np.stack(stand_ins, axis=-1))

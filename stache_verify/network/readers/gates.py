@@ -17,13 +17,13 @@ from stache_verify.network.readers.tensor import Tensor
 # name or "").
 Terms = dict[tuple[int, str], float]
 
-LOG1P_EXP = "log1p of exp"  # the step that is a softplus wherever its exponential does not overflow
+LOG1P_EXP = "log1p of exp"  # the `TensorOrigin` name of log1p(exp(x)), a softplus unless the exp overflows
 
 _DEPTH = 8
-_ROUNDING = 2.0**-21  # constants this close to the true ones are within the operation's own error
-_NEARLY = 1e-3  # looser than the tolerance with which a runtime recognises and fuses the steps
+_ROUNDING = 2.0**-21  # a formula's constants that are this close to the exact ones add no error of their own
+_NEARLY = 1e-3  # formulas this close are recognised: a looser tolerance than that with which runtimes fuse them
 _ROOT = math.sqrt(2 / math.pi)
-# For each curve: the operation, the terms that make it, and the terms inside the curve.
+# For each curve: (the activation that uses it, that activation as terms, the curve's argument as terms).
 _GATED: dict[str, tuple[Any, Terms, Terms]] = {
     "sigmoid": (Silu, {(1, "sigmoid"): 1}, {(1, ""): 1}),
     "erf": (Gelu, {(1, ""): 0.5, (1, "erf"): 0.5}, {(1, ""): math.sqrt(0.5)}),
@@ -44,7 +44,7 @@ class _NoFormula(Exception):
 
 
 class _Expansion:
-    """Expands tensors into `Terms` in `x`. They may use one curve, whose argument is kept in `inner`."""
+    """Multiplies tensors out into `Terms` in `x`. Together they may use only one curve, whose argument is `inner`."""
 
     def __init__(self, x: Tensor) -> None:
         self.x, self.curve = x, ""
@@ -94,7 +94,7 @@ def as_gated(a: Tensor, b: Tensor) -> Tensor | None:
 
 
 def softplus_beta(condition: Exceeds, x: Tensor, curved: Tensor) -> float | None:
-    """beta, if the three are the parts of `x if beta * x > threshold else softplus(beta * x) / beta`."""
+    """beta, if these are the parts of `x if beta * x > threshold else softplus(beta * x) / beta`; else None."""
     expansion = _Expansion(x)
     try:
         compared, terms = expansion.terms(condition.of), expansion.terms(curved)

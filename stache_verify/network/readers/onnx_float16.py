@@ -23,7 +23,7 @@ _COMMUTING = ("Identity", "Dropout", "Relu", "Clip", "Max", "Min", "MaxPool", "N
 # For these f, |z * f'(z)| stays below this number, so rounding z moves f(z) by at most that times `_HALF_UNIT`. This is
 # tighter than a `Half` on z, which would multiply the rounding error of the largest z by the steepest slope, at 0.
 _SATURATING = {"Tanh": 0.45, "Sigmoid": 0.225}
-# A float16 kernel for any of these rounds once, at its end.
+# When the runtime runs one of these operators directly on float16, it rounds only once, at the end.
 _ROUNDING_ONCE = (
     *("Cast", "Add", "Sub", "Mul", "Div", "ArgMax", "ArgMin", "Celu", "LayerNormalization", "RMSNormalization"),
     *("SimplifiedLayerNormalization", "SkipLayerNormalization"),
@@ -62,7 +62,7 @@ def rounded(tensor: Tensor, half_sums: bool) -> Tensor:
     tensor = replace(tensor, dtype="float32")
     if tensor.softmax:
         return tensor
-    # If the runtime leaves the rounding out, it may fuse a later addition into the sum before it.
+    # If the runtime skips this rounding, it may fuse a later addition into the sum that made the tensor.
     return replace(tensor.activate(Half()), terms=tensor.terms, merged=0 if tensor.terms else None)
 
 
@@ -85,7 +85,7 @@ def in_float16(
     operator: str, call: OnnxCall, apply: Callable[[OnnxCall], list[Any]], rearranges: bool, half_sums: bool
 ) -> list[Any]:
     """Read an operator with float16 operands. `half_sums` is whether the runtime's layers may sum in float16."""
-    if operator == "ReduceLogSumExp":  # it moves all scores alike, and is read with the subtraction that follows
+    if operator == "ReduceLogSumExp":  # it shifts all scores alike; the Sub after it reads it as a log-softmax
         return apply(call)
     exact = rearranges or operator in (*_COMMUTING, *_SATURATING)
     widened = {id(v): _widened(v, exact, half_sums) for v in call.inputs if is_half(v)}
@@ -118,7 +118,10 @@ def _fits_float16(numbers: Any) -> bool:
 
 
 def _summed_in_float16(result: Tensor, call: OnnxCall, apply: Callable[[OnnxCall], list[Any]]) -> Tensor:
-    """Allow for rounding each product and partial sum. If one may overflow, the `Half` makes the error infinite."""
+    """A layer's `result`, plus the error of rounding each product and partial sum to float16.
+
+    If one of those may overflow, the `Half` step makes the error infinite.
+    """
     loss = (result.terms + 2) * _HALF_UNIT
     if loss > 0.5 or call.setting("alpha", 1) != 1 or call.setting("beta", 1) != 1:
         raise Unreadable("it sums in float16 with a factor, or over more than 1,000 products")

@@ -15,8 +15,11 @@ from stache_verify.kernel.network.operations import Affine, Elementwise, Offset,
 from stache_verify.kernel.network.rounding import TINY, UNIT
 from stache_verify.network.readers.tensor import Tensor
 
-_SCALES = 10.0 ** np.arange(-8, 8, 0.5)  # of the operands; small ones show a changed epsilon, large ones a lost limit
-_LEEWAY = 8 * UNIT  # relative, for constants that were rounded again. An affine step's error bound has 12 UNIT spare.
+# The magnitudes of the random values. Small ones reveal a changed epsilon, and large ones a dropped clip.
+_SCALES = 10.0 ** np.arange(-8, 8, 0.5)
+# The relative difference tolerated in an affine step, since the optimiser may round its constants again. The step's
+# error bound has 12 UNIT to spare, which covers this.
+_LEEWAY = 8 * UNIT
 _FLOAT64_LEEWAY = 2.0**-48
 
 
@@ -42,7 +45,7 @@ def same_function(stated: Tensor, rewritten: Tensor) -> bool:
 
 
 def _allows_as_much(stated: set[Node], rewritten: set[Node]) -> bool:
-    """Whether both forms round to the same grids, and the file's has each kind of extra error that the other needs."""
+    """Whether both forms quantise alike, and the file's has each kind of extra error term that the optimiser's has."""
     ours, theirs = ([node.operation for node in nodes] for nodes in (stated, rewritten))
     grids = [Counter(step for step in steps if isinstance(step, Quantise)) for steps in (ours, theirs)]
     needed = [kind for kind in (Stray, Offset) if any(isinstance(step, kind) for step in theirs)]
@@ -86,7 +89,8 @@ def _evaluate(steps: list[Node], drawn: dict[Node, Floats]) -> tuple[dict[Node, 
             share = _FLOAT64_LEEWAY if step.exact else _LEEWAY
             terms = share * np.abs(joined(operands)) + joined(inherited)
             leeways[node] = step.forward_sizes(terms) + share * np.abs(step.bias)
-        elif isinstance(step, Quantise | Relu | RoundedBias):  # a rounding would hide a small difference, or enlarge it
+        elif isinstance(step, Quantise | Relu | RoundedBias):
+            # Quantise only clips here: its rounding would hide a small difference, or enlarge it.
             values[node] = (step.clip if isinstance(step, Quantise) else step).evaluate(*operands)
             leeways[node] = inherited[0] + (step.most if isinstance(step, RoundedBias) else 0)
         elif isinstance(step, Elementwise):

@@ -95,7 +95,10 @@ def _optimised_graphs(serialized: bytes) -> list[onnx.GraphProto]:
 def _as_stated(
     node: onnx.NodeProto, call: OnnxCall, steps: _Steps, stated: dict[str, Any], half_sums: bool
 ) -> dict[str, Any]:
-    """Read a node of the optimised graph. Where the file has a value of that name, require a match and use that one."""
+    """Read a node of the optimised graph, and return its outputs by name.
+
+    If the file's graph has a value of the same name (in `stated`), the two must agree, and the file's is returned.
+    """
     unchanged = (before := steps.get(tuple(node.output))) is not None and _is_unchanged(node, call, *before)
     known = node.op_type in _REARRANGING or float16.has_known_kernel(node.op_type)
     allowed_for = known or (unchanged and half_sums and node.op_type in float16.SUMS)
@@ -104,7 +107,7 @@ def _as_stated(
     if unchanged:
         return {name: stated[name] for name in node.output if name and name in stated}
     rewrites = f"onnxruntime's optimiser rewrites steps of it into a {node.op_type}"
-    # onnxruntime gives such names to the steps into which it expands an operator, such as a softmax of a log-softmax.
+    # "_inlfunc_" marks the steps into which onnxruntime expands an operator. They may compute on a softmax's values.
     if "_inlfunc_" in node.output[0]:
         call = replace(call, inputs=[_written_out(value) for value in call.inputs])
     try:
@@ -138,7 +141,7 @@ def _written_out(value: Any) -> Any:
 
 
 def _stated_rounding(tensor: Tensor, stated: dict[str, Any]) -> Tensor | None:
-    """The file's quantised value that equals this one. The optimiser renames such values, and rounds them earlier."""
+    """The file's quantised value that equals `tensor`, or None. The optimiser renames and moves such values."""
     grid = grid_of(tensor.nodes)
     alike = (own.real for own in stated.values() if isinstance(own, Codes) and own.grid == grid)
     return next((own for own in alike if same_function(own, tensor)), None)

@@ -169,7 +169,7 @@ def _one_hot(call: OnnxCall) -> Tensor:
 
 
 def _equal(call: OnnxCall) -> Tensor:
-    """How torch's newer exporter writes a one-hot: the index compared with 0, 1, 2 ..."""
+    """Read an Equal only as torch's newer exporter uses it for a one-hot: an index compared with 0, 1, 2 ..."""
     index, counted = call.inputs[0], call.constant(1)
     if index.shape[-1:] != (1,) or counted.ndim != 1 or counted.tolist() != list(range(len(counted))):
         raise Unreadable("it has the operator Equal")

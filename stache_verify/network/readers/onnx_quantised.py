@@ -1,7 +1,9 @@
 """Reading statically quantised ONNX graphs, in the QDQ and the QOperator format.
 
 Integers are read as the real values that they stand for. So a QLinear operator is its plain operator followed by a
-`Quantise`, just like the QDQ steps that the runtime may fuse into it, and both get the allowances for integer kernels.
+`Quantise`, just like the QDQ steps that the runtime may fuse into it. Both get extra error terms for the runtime's
+integer routines ("integer kernels"). In this file, "codes" are quantised integers, and a "grid" is the `Quantise` step
+that rounds to the values that they can stand for.
 """
 
 from collections.abc import Callable
@@ -53,7 +55,7 @@ class Codes:
 
 
 class Weights(NamedTuple):
-    """A constant of integers, as a DequantizeLinear gives it. The three arrays have one shape."""
+    """A quantised constant: its real values, its integers, and their scales. The three arrays have one shape."""
 
     real: Array
     codes: Array
@@ -98,7 +100,7 @@ def _grid(scale: Array, zero: Array) -> Quantise:
 
 
 def grid_of(nodes: tuple[Node, ...]) -> Quantise | None:
-    """The rounding that all these nodes' values come from, if they were at most copied or pooled since."""
+    """The one `Quantise` step that gave all these nodes' values, if they were only copied or max-pooled since."""
     grids, waiting, seen = set(), list(nodes), set()
     while waiting:
         if (node := waiting.pop()) in seen:
@@ -127,7 +129,8 @@ def _quantise(tensor: Tensor, scale: Array, zero: Array) -> Codes:
     if grid_of(tensor.nodes) == grid:
         return Codes(tensor, scale, zero)
     if not grid.least and not all(isinstance(node.operation, Relu | Sigmoid) for node in tensor.nodes):
-        tensor = tensor.activate(Relu())  # quantisers drop a ReLU before this limit, but a ReLU is bounded more tightly
+        # Quantisers drop a ReLU before a range that starts at 0. Put it back, since a ReLU is bounded more tightly.
+        tensor = tensor.activate(Relu())
     return Codes(tensor.activate(grid), scale, zero)
 
 
@@ -185,7 +188,7 @@ def sums_saturate() -> bool:
 
 
 def _as_fused(operator: str, call: OnnxCall, grids: list[Quantise | None], result: Any) -> Any:
-    """The result, plus the error that an integer kernel may add. `grids` has the rounding of each computed operand."""
+    """The result, plus the error that an integer kernel may add. `grids` has each operand's `Quantise`, or None."""
     spans = [_span(value, grid) for value, grid in zip(call.inputs[:2], grids, strict=False)]
     if operator == "Add" and isinstance(result, Tensor) and all(spans):
         return result.activate(Offset(np.full(result.width, _ADDITION_ERROR * sum(spans))))
@@ -199,8 +202,9 @@ def _as_fused(operator: str, call: OnnxCall, grids: list[Quantise | None], resul
     def by_output(values: Floats) -> Floats:
         return spread(values.reshape(-1, *[1] * (len(result.shape) - 2 if operator == "Conv" else 0)), result.shape)
 
-    units, bias = grid.step * scales.astype(np.float64), call.value(2)  # a unit is the value of 1 in an integer sum
-    if isinstance(bias, np.ndarray):  # the optimiser rounds it to whole units
+    # `units` is the real value that 1 stands for in the layer's integer sums.
+    units, bias = grid.step * scales.astype(np.float64), call.value(2)
+    if isinstance(bias, np.ndarray):  # the optimiser rounds a float bias to whole units
         result = result.activate(RoundedBias(by_output(units.max(axis=1)) / 2))
     if not all(spans):  # only operands of 8 bits have integer kernels
         return result
@@ -217,7 +221,7 @@ def _as_fused(operator: str, call: OnnxCall, grids: list[Quantise | None], resul
 
 
 def _span(value: Any, grid: Quantise | None) -> float:
-    """From the least to the greatest value that an operand of 8 bits can hold; 0 for any other operand."""
+    """The width of the range of real values that an 8-bit operand can hold; 0 for any other operand."""
     if isinstance(value, Weights):
         return _BYTE * float(np.abs(value.scales).max()) if value.codes.itemsize == 1 else 0
     return grid.most - grid.least if grid and grid.most - grid.least < (_BYTE + 1) * grid.step else 0
@@ -250,7 +254,7 @@ def _require_plain_kernel(operator: str, call: OnnxCall, operands: list[Any], sp
 
 
 def _softmax_reaches_one(call: OnnxCall, shape: tuple[int, ...]) -> bool:
-    """Whether the runtime's QLinearSoftmax is right where one score is far ahead. Some versions wrap around there."""
+    """Whether the runtime's QLinearSoftmax is right where one score is far ahead. In some versions it overflows."""
     dtype, scale = call.inputs[0].zero.dtype, call.constant(3)
     codes, zero = np.full(shape, np.iinfo(dtype).min, dtype), _or_zero(call.constant(4), dtype)
     codes.flat[0] = np.iinfo(dtype).max
@@ -263,9 +267,10 @@ def _softmax_reaches_one(call: OnnxCall, shape: tuple[int, ...]) -> bool:
 
 
 def _q_linear(call: OnnxCall, operator: str, axes: tuple[int, ...] = (1,), bias: int | None = None) -> Tensor | Codes:
-    """The inputs are (integers, scale, zero point) for each operand, the result's scale and zero point, and a bias.
+    """Read a QLinear operator as the plain `operator` on dequantised operands, and quantise the result.
 
-    `axes` has the axis of each operand along which its scale may vary, and `bias` is that input's position.
+    The inputs are (integers, scale, zero point) for each operand, the result's scale and zero point, and a bias. `axes`
+    has the axis of each operand along which its scale may vary, and `bias` is that input's position.
     """
     if bias is not None:
         added, call = call.constant(bias), replace(call, inputs=call.inputs[:bias] + call.inputs[bias + 1 :])

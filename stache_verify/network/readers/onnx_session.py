@@ -11,7 +11,7 @@ from stache_verify.kernel.network.graph import Unreadable
 
 MICROSOFT = "com.microsoft"  # the domain of onnxruntime's own operators
 _IR_VERSION = 10
-# These only put a convolution's channels in the order that suits the processor, with operators of their own.
+# Optimisers that `optimised` turns off. They only reorder a convolution's channels, with operators that we do not read.
 _LAYOUT_OPTIMISERS = ("NchwcTransformer", "NhwcTransformer")
 
 

@@ -20,7 +20,8 @@ _ONNX_CELLS = {
     ("RNN", "tanh"): ("tanh", [0]),
     ("RNN", "relu"): ("relu", [0]),
 }
-ONNX_RECURRENT = {"LSTM": ["sigmoid", "tanh", "tanh"], "GRU": ["sigmoid", "tanh"], "RNN": ["tanh"]}  # by default
+# The recurrent ONNX operators, with their default activations.
+ONNX_RECURRENT = {"LSTM": ["sigmoid", "tanh", "tanh"], "GRU": ["sigmoid", "tanh"], "RNN": ["tanh"]}
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +33,7 @@ class Cell:
     recurrent_weight: Array
     bias: Array | None = None
     recurrent_bias: Array | None = None
-    projection: Array | None = None  # of an LSTM's hidden state
+    projection: Array | None = None  # an LSTM's optional matrix that projects its hidden state (torch's `proj_size`)
     resets_first: bool = False  # whether a GRU's reset gate comes before the recurrent weight, as is ONNX's default
 
     def step(self, x: Value, state: Sequence[Value]) -> list[Tensor]:
@@ -47,7 +48,7 @@ class Cell:
         if self.kind == "gru":
             reset, update = (self._gate(gate, both).activate(Sigmoid()) for gate in (0, 1))
             new = self._candidate(x, hidden, reset).activate(Tanh())
-            # A runtime may compute (1 - update) * new + update * hidden. The two sums here allow for more rounding.
+            # A runtime may instead compute (1 - update) * new + update * hidden. This form's error bound covers both.
             return [add(new, multiply(update, subtract(hidden, new)))]
         return [self._gate(0, both).activate(Tanh() if self.kind == "tanh" else Relu())]
 
@@ -62,7 +63,10 @@ class Cell:
         return [np.split(part, _GATES[self.kind])[gate] for part in (self.weight, self.recurrent_weight, *biases)]
 
     def _gate(self, gate: int, both: Tensor) -> Tensor:
-        """One sum with both biases as terms of their own, so that its error bound holds in any order of adding."""
+        """A gate's value before its activation. `both` is the input, the hidden state and a 1, joined.
+
+        It is one sum in which each bias is a term of its own, so that its error bound holds in any order of adding.
+        """
         weight, recurrent_weight, bias, recurrent_bias = self._parts(gate)
         return both.linear(np.column_stack((weight, recurrent_weight, recurrent_bias)), bias)
 

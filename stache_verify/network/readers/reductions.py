@@ -15,7 +15,7 @@ from stache_verify.network.readers.tensor import Tensor
 
 Axes = Sequence[int] | None  # None or empty means all axes
 
-_SCALE_ROUNDINGS = 8  # in computing a BatchNorm's factor from its statistics
+_SCALE_ROUNDINGS = 8  # roundings allowed for when the runtime computes a BatchNorm's scale from its statistics
 
 
 def total(tensor: Tensor, axes: Axes, keep: bool) -> Tensor:
@@ -113,7 +113,7 @@ def batch_norm(
 
 
 def groups_along(tensor: Tensor, axes: Axes, keep: bool) -> Ints:
-    """The flat indices that each result reduces, in the result's shape with one more axis."""
+    """For each result of a reduction, the flat indices that it combines: the result's shape, plus a last axis."""
     along = sorted({tensor.axis(axis) for axis in axes or range(len(tensor.shape))})
     shape = [1 if axis in along else size for axis, size in enumerate(tensor.shape) if keep or axis not in along]
     moved = np.moveaxis(tensor.places(), along, range(-len(along), 0))

@@ -16,12 +16,12 @@ from stache_verify.network.readers.reductions import Axes, groups_along, in_pair
 from stache_verify.network.readers.tensor import Tensor
 
 # The relative error to allow for, in roundings. Rounding an exponent x changes exp(x) by |x| roundings, and |x| is at
-# most 104 unless exp(x) underflows. That counts in the numerator and in the sum, and again after a log-softmax.
+# most 104 unless exp(x) underflows. That error arises in the numerator, in the sum, and again after a log-softmax.
 _EXPONENT_ROUNDINGS = 512
 
 
 class Float16Ties(Stray):
-    """An error on a softmax's scores, so large that a lead proved despite it cannot round to a tie in float16."""
+    """An error term on a softmax's scores. A score that is best despite it cannot tie after rounding to float16."""
 
 
 def with_float16_ties(tensor: Tensor) -> Tensor:
@@ -54,7 +54,8 @@ def softmax(scores: Tensor, axes: Axes, *, log: bool) -> Tensor:
     share = 4 * FUNCTION_ERROR + (groups.shape[-1] + _EXPONENT_ROUNDINGS) * UNIT
     if log:
         return logs.activate(Stray(share), logs.shift(np.array(-1.0)))
-    # Subtracting TINY makes what underflows 0 in the graph too, so a search finds such ties. The error term covers it.
+    # Subtracting TINY makes a probability that underflows in float32 exactly 0 in the graph too, so that a search finds
+    # the ties that this causes. The error term covers the subtraction.
     values = logs.activate(Exp()).shift(np.array(-TINY)).clip(0, None)
     return values.activate(Stray(share), values)
 

@@ -43,11 +43,12 @@ class GraphInput:
     def __init__(self, parts: Sequence[ObservationPart], rows: int) -> None:
         self.parts = tuple((part.key, math.prod(part.shape)) for part in parts if part.key is not None)
         self.keys = [key for key, _ in self.parts]
-        self.rows = rows  # the size of the batch, where a graph fixes it. It is filled with copies of one row.
+        self.rows = rows  # the batch size if the model fixes one, else 1. A fixed batch holds copies of one row.
         self.fused = False  # whether the runtime may merge a scaling into the steps beside it
         self.arithmetic: dict[str, None] = {}  # the sentences of `Network.arithmetic`, in order
         self.whole: list[Whole] = []
-        self.scalings: dict[object, tuple[Ints, Floats]] = {}  # by step: the entries that it scales, and by what
+        # For each step that multiplies by constants: (the entries that it scales, their multipliers).
+        self.scalings: dict[object, tuple[Ints, Floats]] = {}
         self.flat = Node(sum(math.prod(part.shape) for part in parts))
         self._rounded = self.flat.then(Cast())
         self._one_hots: dict[Node, int] = {}
@@ -55,7 +56,7 @@ class GraphInput:
         self._on_trial = False
 
     def rounded(self, node: Node) -> Node:
-        """The node, with a cast to float32 if it is the observation. Inexact affine steps already allow for that."""
+        """The node, cast to float32 if it is the raw observation. An inexact affine step has no need of this cast."""
         return self._rounded if node is self.flat else node
 
     def is_observed(self, node: Node) -> bool:
@@ -75,7 +76,10 @@ class GraphInput:
 
     @contextmanager
     def on_trial(self) -> Iterator[None]:
-        """Read a second graph, only to compare it with the first. It shares the leaves, but not the size limit."""
+        """Inside this block a second graph is read, only to compare it with the first.
+
+        It shares the first one's leaves, and its weights are counted separately against the size limit.
+        """
         weights, self._weights, self._on_trial = self._weights, 0, True
         try:
             yield

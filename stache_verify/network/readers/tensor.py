@@ -1,7 +1,7 @@
 """The symbolic tensor that readers pass along: its entries lie in nodes, and each of its methods extends the graph.
 
-Proofs rest on this reading, so it is structural: an operation is either understood exactly, or `Unreadable`.
-Each rounded step of the runtime becomes a node of its own; only exact steps, such as a reshape, are folded away.
+Proofs rest on this translation, so nothing is guessed: an operation is either understood exactly, or `Unreadable`. Each
+rounded step of the runtime becomes a node of its own; only exact steps, such as a reshape, are folded away.
 """
 
 import math
@@ -19,9 +19,9 @@ from stache_verify.network.readers.source import GraphInput, ObservationPart
 
 GOES_ON = "it goes on computing after a softmax or an argmax"
 MIXES_ROWS = "it mixes the rows of a batch"
-MOST_MERGED = 8  # steps that may be folded into one convolution's weights, each of which rounds them again
-_MOST_STRETCH = 2.0**60  # see `_stretch`
-_SPARSE = 64  # a layer in which no row has more than one nonzero weight in so many is kept without its zeros
+MOST_MERGED = 8  # the most scalings and shifts after a convolution; the runtime may fold each into its weights
+_MOST_STRETCH = 2.0**60  # the greatest `_stretch` that a readable network may have
+_SPARSE = 64  # a layer is stored without its zeros if in every row at most 1 in this many weights is nonzero
 
 
 class TensorOrigin(NamedTuple):
@@ -45,8 +45,8 @@ class Tensor:
     merged: int | None = None  # after a convolution, how many steps the runtime may have folded into its weights
     awaits_bias: bool = False  # whether the last step was a product with a matrix, with no bias yet
     softmax: bool = False  # whether a final softmax follows, which is not written out in the nodes
-    normalised: Literal["log-softmax", "softmax"] | None = None  # the last step, if it was one of these
-    chosen: bool = False  # whether this is already the argmax of its node
+    normalised: Literal["log-softmax", "softmax"] | None = None  # which of the two the last step was, if either
+    chosen: bool = False  # whether this is an argmax: an action, whose scores are in its node
     negated: bool = False  # whether it was an argmin, so that the node holds the scores negated
 
     @property
@@ -69,7 +69,7 @@ class Tensor:
 
     @property
     def is_node(self) -> bool:
-        """Whether it is all of one node, in order."""
+        """Whether its entries are exactly those of one node, in order."""
         return len(self.nodes) == 1 and np.array_equal(self.entries.ravel(), np.arange(self.nodes[0].width))
 
     def node(self) -> Node:
@@ -83,7 +83,7 @@ class Tensor:
         return np.arange(self.width).reshape(self.shape)
 
     def holding(self, node: Node, shape: tuple[int, ...]) -> "Tensor":
-        """A tensor of the same graph that is all of `node`, in this shape."""
+        """A tensor of the same graph that has all the entries of `node`, in this shape."""
         return Tensor(self.source, (node,), np.arange(node.width).reshape(shape))
 
     def axis(self, axis: int) -> int:
@@ -106,15 +106,15 @@ class Tensor:
         return replace(self, entries=entries, made=None, awaits_bias=False)
 
     def rearrange(self, change: Callable[[Array], Array]) -> "Tensor":
-        """Any reshape, slice or copy. `change` applies it to the stand-in, which shows where each entry goes."""
+        """Any reshape, slice or copy. `change` performs it on `stand_in()`, which shows where each entry goes."""
         return self.from_stand_in(change(self.stand_in()))
 
     def stand_in(self) -> Floats:
-        """An array of the entries' indices, for the whole batch, that the real library can rearrange."""
+        """An array of the entries' indices, in the runtime's shape, for NumPy, torch or onnxruntime to rearrange."""
         return np.broadcast_to(self.entries, self.full_shape).astype(np.float64, order="C")
 
     def from_stand_in(self, changed: Array) -> "Tensor":
-        """The tensor whose entries a rearranged `stand_in` shows."""
+        """This tensor, rearranged in the way that turned its `stand_in()` into `changed`."""
         entries = np.asarray(changed).astype(np.int64)
         if self.source.rows == 1:
             return self.picked(entries)
@@ -123,7 +123,7 @@ class Tensor:
         return self.picked(entries[:1])
 
     def cast(self, dtype: str) -> "Tensor":
-        """Only casts that change no number, and the observation's own cast to float32."""
+        """Raises Unreadable unless the cast changes no number, or is the observation's own cast to float32."""
         if dtype == self.dtype:
             return self
         if self.chosen and dtype in ("int64", "int32"):
@@ -185,7 +185,7 @@ class Tensor:
         if tensor is self and not constant.any():
             return self
         places = tensor.places()[..., None]
-        if isinstance(last.operation, Stray):  # a variance: an exact step keeps variance + epsilon above 0
+        if isinstance(last.operation, Stray):  # e.g. a variance: add exactly, so variance + epsilon stays above 0
             return tensor.weighted(places, 1, constant, exact=True).activate(Cast())
         spare = spare if self.merged is None else max(spare, self.terms)
         return tensor._by_constant("shift", constant, tensor.weighted(places, 1, constant, spare=spare))
@@ -252,7 +252,7 @@ class Tensor:
         return Tensor(self.source, (self.node(),), entries, "int64", softmax=self.softmax, chosen=True)
 
     def argmin(self, axis: int, *, keep: bool) -> "Tensor":
-        """The first lowest is the first highest of the negatives."""
+        """An argmin, read as the argmax of the negated scores. Both give the first index in a tie."""
         return replace(self.negate().argmax(axis, keep=keep), negated=True)
 
     def network(self) -> Network:

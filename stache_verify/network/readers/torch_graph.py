@@ -74,7 +74,8 @@ def _written(node: TorchNode) -> list[int]:
 def _require_no_side_effects(program: TorchGraph, output: Name, building: set[TorchNode]) -> None:
     """Raise Unreadable unless each in-place step can be read as if it made a new tensor.
 
-    Such a step also changes every view of its input. So those may be used only by earlier steps that made new tensors.
+    Such a step also changes every view of its input. So the input and its views may otherwise be used only by earlier
+    steps that made new tensors. The steps in `building` write only constants, and are exempt.
     """
     makers = {name: node for node in program.nodes for name in node.results}
     uses = Counter(name for node in program.nodes if node.operation not in _LOOKS_ONLY for name in node.operands)

@@ -11,7 +11,7 @@ from stache_verify.network.readers.tensor import Tensor
 from stache_verify.network.readers.torch_operators import OPERATORS
 
 _OF_POOLS = "kernel_size stride padding dilation ceil_mode count_include_pad divisor_override output_size"
-# For each layer: its operator, and then the attributes that are that operator's arguments of the same names.
+# For each layer: the name of its operator, then the layer's attributes that are passed to it under the same names.
 _CALLS: dict[type, str] = {
     nn.Linear: "linear weight bias",
     **dict.fromkeys((nn.Conv1d, nn.Conv2d, nn.Conv3d), "convolution weight bias stride padding dilation groups"),

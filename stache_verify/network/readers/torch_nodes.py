@@ -14,7 +14,7 @@ from stache_verify.runtime.errors import PolicyError
 WAY_ROUND = "Load it in a Python file of your own and give a function as file.py:name, or export it to ONNX."
 
 _ON_SIZES = ("add", "sub", "mul", "floordiv", "mod", "neg", "eq", "ne", "lt", "le", "gt", "ge")
-# Allowed besides those that torch marks as core, pointwise or a reduction. None of them touches anything but tensors.
+# Operators that a file may run, besides those that torch tags as core, pointwise or a reduction. All only use tensors.
 _LISTED = """
     linear matmul einsum conv1d conv2d conv3d max_pool1d max_pool2d avg_pool1d avg_pool2d adaptive_avg_pool2d
     adaptive_max_pool2d pad embedding one_hot layer_norm group_norm batch_norm rms_norm dropout feature_dropout

@@ -131,7 +131,7 @@ def _pool(a: Arguments, axes: int, *, average: bool) -> Tensor:
 
 
 def _pad(a: Arguments) -> Tensor:
-    """Pad the stand-in with zeros: `join` gives the padding value the index 0."""
+    """Read a pad by padding an array of the entries' indices with zeros. `join` gives the padding value index 0."""
     whole, (_, stand_in) = branches.join([operand(a.get("value") or 0), a["self"]])
     return whole.from_stand_in(functional.pad(torch.from_numpy(stand_in), a["pad"], a.get("mode", "constant")).numpy())
 

@@ -1,4 +1,4 @@
-"""Convolutions and pooling, on tensors of shape (batch, channels, *space)."""
+"""Convolutions and pooling, on tensors of shape (batch, channels, *space). Here `space` is the spatial axes."""
 
 import math
 from collections.abc import Sequence
@@ -14,12 +14,12 @@ from stache_verify.network.readers.tensor import MOST_MERGED, Tensor, spread
 
 @dataclass(frozen=True)
 class Window:
-    """How a kernel slides. Each field but the last has a number for each axis of space."""
+    """How a convolution's or a pooling's kernel slides. Each field but the last has a number for each spatial axis."""
 
     kernel: Sequence[int]
     strides: Sequence[int]
     dilations: Sequence[int]
-    before: Sequence[int]  # padding
+    before: Sequence[int]  # the padding at the start of each axis; `after` is that at its end
     after: Sequence[int]
     overhang: bool = False  # whether a last window may reach past the padding, as with `ceil_mode`
 
@@ -86,7 +86,7 @@ def _pooled(tensor: Tensor, positions: list[Ints]) -> Ints:
 
 
 def _places(tensor: Tensor, positions: list[Ints]) -> Ints:
-    """(batch, channels, *windows, kernel): places in the tensor, and -1 for padding."""
+    """Each window's flat indices into the tensor, or -1 for padding. Shape: (batch, channels, *windows, kernel)."""
     space = tensor.shape[2:]
     tensor.source.require_room(math.prod(tensor.shape[:2]) * math.prod(axis.size for axis in positions))
     inside = _inside([(axis >= 0) & (axis < size) for axis, size in zip(positions, space, strict=True)])

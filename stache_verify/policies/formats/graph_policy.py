@@ -13,18 +13,19 @@ from stache_verify.space.actions import Actions
 from stache_verify.space.observation import ObservationSpec
 from stache_verify.space.space import Space
 
-# The ways to fit an observation to an input, simplest first, as (add axes of length 1, the input has a batch axis).
+# The ways to fit an observation to an input, simplest first. Each is (whether axes of length 1 may be added to the
+# observation, whether the input has a batch axis).
 _WAYS = ((False, True), (False, False), (True, True), (True, False))
 
 
 class GraphPolicy(NetworkPolicy):
-    """The observation fills the `ports`. The chosen output does not depend on the `spare` inputs."""
+    """A network with declared inputs. The observation fills the `ports`; `spare` inputs do not affect the answer."""
 
     # If its memory was only guessed: the same network with every input taken for a part of the observation.
     without_memory: "GraphPolicy | None" = None
 
     def __init__(self, ports: Sequence[Port], spare: Collection[str], pairs: Pairs) -> None:
-        """The ports that `pairs` names are the memory."""
+        """The ports whose names are keys of `pairs` take the memory, and the others take the observation."""
         slots = [Slot(port.name, pairs[port.name], port.shape, port.dtype) for port in ports if port.name in pairs]
         self.memory_ports = MemoryPorts.of_zeros(slots) if slots else None
         self.ports = ports = tuple(port for port in ports if port.name not in pairs)
@@ -44,7 +45,7 @@ class GraphPolicy(NetworkPolicy):
                 InputLayout((ObservationPart(None, own, first.dtype),), first.shape[0], self.memory_ports)
             )
         is_index = self.network is not None and self.network.order is None and len(self.network.one_hot) == 1
-        # (n,) if the network makes its one input, an index, one-hot with n classes
+        # (n,) if the network's only input is an index that it makes one-hot with n classes; otherwise ()
         self.one_hot = self.network.one_hot if self.network and is_index else ()
 
     def fit(self, spec: ObservationSpec) -> InputLayout | None:
@@ -66,7 +67,10 @@ class GraphPolicy(NetworkPolicy):
         return None
 
     def _memory_takes_batches(self) -> bool:
-        """True without memory. An observation with a second axis of any size may have time first, and not the batch."""
+        """Whether the memory lets us run many rows at once; True if there is no memory.
+
+        Not if an observation's input has a later axis of any size, since its first axis may then be time.
+        """
         if self.memory_ports is None:
             return True
         return self.memory_ports.takes_batches and all(None not in port.shape[1:] for port in self.ports)
@@ -88,7 +92,7 @@ class GraphPolicy(NetworkPolicy):
         ports = {port.name: port for port in self.ports}
         keys = [key for key in parts if key not in self.spare]
         if len(ports) == 1 and len(keys) > 1:
-            return None  # or an input named "image" would fit two encodings: a dict with that key, and the image alone
+            return None  # otherwise an input named "image" would fit both a dict with that key and the image alone
         if self.memory_ports is not None and len(keys) > len(ports):
             return None  # a part that is left over may belong to an input that was taken for memory
         if None in parts:
@@ -140,7 +144,7 @@ def output_and_memory(
 
 
 def _needed_pairs(pairs: Pairs, output: str, inputs_of: Callable[[list[str]], Collection[str]]) -> Pairs:
-    """The pairs on which an output depends, now or at a later step. A critic's memory is left out, for example."""
+    """The memory `pairs` on which `output` depends, now or at a later step. A critic's memory is left out, say."""
     kept: Pairs = {}
     while pairs:
         used = inputs_of([output, *kept.values()])

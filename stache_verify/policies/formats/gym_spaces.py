@@ -21,10 +21,10 @@ class Declared:
     kind: str  # Gymnasium's name for it
     shape: tuple[int, ...] = ()
     dtype: str = "int64"
-    sizes: tuple[int, ...] = ()  # of a Discrete or MultiDiscrete
+    sizes: tuple[int, ...] = ()  # the number of values of a Discrete, or of each entry of a MultiDiscrete
     image: bool = False  # SB3's `is_image_space`
     parts: tuple[tuple[str, "Declared"], ...] = ()
-    bounds: tuple[Array, Array] | None = field(default=None, compare=False)  # of a Box
+    bounds: tuple[Array, Array] | None = field(default=None, compare=False)  # a Box's lows and highs
 
     def __str__(self) -> str:
         if self.kind == "Dict":

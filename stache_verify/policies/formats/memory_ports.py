@@ -22,7 +22,7 @@ _DIRECTIONS = frozenset(("in", "ins", "input", "out", "outs", "output", "prev", 
 
 
 class Slot(NamedTuple):
-    """One tensor of the memory. An axis of any size counts the rows of a batch."""
+    """One tensor of the memory: input `name` takes it, `output` gives its next value. None in `shape` is the batch."""
 
     name: str
     output: str
@@ -39,7 +39,7 @@ class Slot(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class MemoryPorts:
-    """A memory is one row of float64 numbers: the entries of each slot in turn."""
+    """Converts between a network's memory tensors (`slots`) and one float64 row that has their entries in turn."""
 
     slots: tuple[Slot, ...]
     first: Floats
@@ -59,7 +59,7 @@ class MemoryPorts:
         return f"The policy's memory is {' and '.join(own)}. It starts each episode at {start}."
 
     def split(self, memory: Floats) -> list[Array]:
-        """New arrays for the inputs, from a row of memory for each row of a batch."""
+        """The memory inputs of a batch, one new array for each slot. `memory` has a row for each observation."""
         arrays = []
         for slot, part in zip(self.slots, self._parts(memory), strict=True):
             before = math.prod(slot.shape_for(1)[: slot.batch_axis])
@@ -81,7 +81,7 @@ class MemoryPorts:
         return np.hstack(parts, dtype=np.float64)
 
     def start(self, source: GraphInput) -> list[Tensor]:
-        """The symbolic inputs for a reader."""
+        """The memory as symbolic tensors, one for each slot, from which a reader builds the network's graph."""
         if source.rows > 1:
             raise Unreadable(f"it has memory and a fixed batch of {source.rows:,} (export it with a batch of 1)")
         if others := [slot for slot in self.slots if slot.dtype != "float32"]:
@@ -150,5 +150,5 @@ def _alike(a: Shape, b: Shape) -> bool:
 
 
 def _stem(name: str) -> list[str]:
-    """The words of a name, without those that say which way it goes: "h" for both h_in and h_out."""
+    """The words of a name, without those such as "in", "out" and "next": ["h"] for both h_in and h_out."""
     return [word for word in re.split(r"[\W_]", name.lower()) if word not in _DIRECTIONS]

@@ -4,7 +4,7 @@ import types
 
 LIBRARIES = ("torch.", "stable_baselines3.", "sb3_contrib.", "onnxruntime.")
 
-# The libraries' methods on the way from an observation to an action.
+# The names of the libraries' methods that are called on the way from an observation to an action.
 _ACTING = (
     *("__call__", "__getattr__", "__getattribute__", "__iter__", "_wrapped_call_impl", "_call_impl"),
     *("forward", "_conv_forward", "forward_actor", "extract_features", "obs_to_tensor", "predict", "_predict"),
@@ -43,11 +43,11 @@ def _is_original(base: type, name: str) -> bool:
         method = method.fget if type(method) is property else method.__func__
     if not _is_from_library(method):
         return False
-    # One layer class may have been given another's `forward`. `nn.Module` itself has only a placeholder.
+    # Catch a layer class that was given another class's `forward`. That of `nn.Module` itself is only a placeholder.
     own = (f"{base.__qualname__}.forward", "_forward_unimplemented")
     return name != "forward" or method.__qualname__ in own
 
 
 def _is_from_library(function: object) -> bool:
-    """`functools.wraps` copies a function's name and module, but not the globals of the file that it was written in."""
+    """Whether one of the `LIBRARIES` defined it. Its globals tell, since `functools.wraps` copies name and module."""
     return isinstance(function, types.FunctionType) and function.__globals__.get("__name__", "").startswith(LIBRARIES)

@@ -86,7 +86,7 @@ class NetworkPolicy(Policy):
 
     layout: InputLayout | None = None
     action: Actions = None
-    output_name = "0"  # of the chosen output, as --policy-output takes it
+    output_name = "0"  # the name of the chosen output, as --policy-output takes it
     gives_logits = False  # whether this is the variant that `before_softmax` gives
     only_means = False  # whether the output is means, then log deviations, and only the means count
 
@@ -100,7 +100,7 @@ class NetworkPolicy(Policy):
 
     @abstractmethod
     def read(self, layout: InputLayout, start: list[Tensor], place: int) -> Tensor:
-        """The array at this place in what `run` returns, as a symbolic function of `start`. Raises Unreadable."""
+        """Entry `place` of the list that `run` returns, as a symbolic function of `start`. Raises Unreadable."""
 
     def logits(self, layout: InputLayout, inputs: list[Array], states: list[Array]) -> Array | None:
         """What goes into the chosen output's final softmax; None if it has none, or if that cannot be seen."""
@@ -213,7 +213,7 @@ class NetworkPolicy(Policy):
         return self._first_step(layout, observations)[0]
 
     def _trial(self, layout: InputLayout, observations: Observations) -> Array:
-        """The output on which to test for row mixing. With memory it is the second step's, so the memories differ."""
+        """The output that `differs_in_a_batch` compares. With memory it is the second step's, when memories differ."""
         answers, memory = self._first_step(layout, observations)
         return answers if memory is None else self._step(layout, observations, memory)[0]
 
@@ -266,7 +266,7 @@ class NetworkPolicy(Policy):
 
 
 def layouts(spec: ObservationSpec) -> list[tuple[tuple[int, ...], bool]]:
-    """The shapes in which an observation may be fed, and whether each is transposed: an image has a second one."""
+    """Each (shape, transposed) in which an observation may be fed: as it is and, for an image, channels first."""
     image = len(spec.shape) == 3 and spec.dtype == "uint8"
     return [(spec.shape, False)] + ([((spec.shape[2], *spec.shape[:2]), True)] if image else [])
 

@@ -14,13 +14,14 @@ from stache_verify.kernel.arrays import Array
 from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.observation import Observations, ObservationSpec, take
 
-_SCALES = np.tile([0.1, 1, 1, 10], 6)  # of the rows that are compared
+_SCALES = np.tile([0.1, 1, 1, 10], 6)  # the magnitude of each random row whose answers are compared
 _OUTLIERS = np.array([1000, 1000])
-_CLOSE = 1e-3  # relative to the largest answer. Rounding moves an answer far less; a false alarm only costs time.
+# The tolerance, relative to the largest answer. Rounding moves an answer far less; a false alarm only costs time.
+_CLOSE = 1e-3
 
 
 def differs_in_a_batch(answer: Callable[[Observations], Array], spec: ObservationSpec) -> bool:
-    """Whether rows get other answers in a batch than alone. If it raises on arbitrary rows, try rows in range."""
+    """Whether rows get other answers in a batch than alone. If `answer` raises, retry with rows in the known ranges."""
     for in_range in (False, True):
         trial = _drawn(spec, in_range, np.random.default_rng(0))
         with suppress(PolicyError):

@@ -13,14 +13,15 @@ from stache_verify.space.statemap import StateMap
 
 
 class Memory(ABC):
-    """Maps each queried state to a whole number: the answer itself, or the row in which the answer is stored."""
+    """A cache that maps each queried state to a whole number: the answer itself, or the row that stores the answer."""
 
-    name: ClassVar[bytes]  # of its records in a checkpoint
+    name: ClassVar[bytes]  # the name of its records in a checkpoint
     dtype: ClassVar[type]  # the type of the stored numbers
 
     def __init__(self, space: Space) -> None:
         self.space = space
-        self.paid_for: StateMap | None = None  # states with untrusted checkpoint answers, asked again off budget
+        # States whose answers in a checkpoint are not trusted. They are queried again, without charging the budget.
+        self.paid_for: StateMap | None = None
 
     @cached_property
     def numbers(self) -> StateMap:
@@ -33,7 +34,7 @@ class Memory(ABC):
 
     @abstractmethod
     def keep(self, keys: Array, answers: Array) -> Ints:
-        """Store the answers for distinct states that are not known yet. Returns their numbers."""
+        """Store the answers for distinct states that are not known yet. Returns the number that each now maps to."""
 
     @abstractmethod
     def record(self, states: States, answers: Array) -> bytes:

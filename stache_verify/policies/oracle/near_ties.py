@@ -22,13 +22,13 @@ from stache_verify.space.observation import Observations, count, take
 
 Naming = Callable[[int], str]  # gives the text of a row's state, for messages
 
-CLOSE = 1e-4  # for a black-box policy, two scores are a near tie if they differ by less than this share of their size
+CLOSE = 1e-4  # without a rounding bound, two scores are a near tie if they differ by under this share of their size
 
 REPEATS = 24  # runs of the first state, to test for randomness; a fair coin passes with probability 2^-24
-FIRST_SPOT_CHECKS = 64  # rows of the first batches that are run again alone, and compared
-SPOT_CHECKS = 2  # in each later batch
-_FIRST_COMPARED = 512  # rows on which the user's runtime is compared with our own forward pass, at first
-_COMPARED = 8  # in each later batch
+FIRST_SPOT_CHECKS = 64  # rows, over the first batches, that are run again alone and compared with the batch's answer
+SPOT_CHECKS = 2  # rows that are checked in that way in each later batch
+_FIRST_COMPARED = 512  # rows, over the first batches, on which the user's runtime is compared with our forward pass
+_COMPARED = 8  # rows that are compared in that way in each later batch
 
 
 class NotDeterministic(PolicyError):
@@ -36,7 +36,7 @@ class NotDeterministic(PolicyError):
 
 
 class NotAsRead(PolicyError):
-    """The user's runtime and our reading of its network disagree, so nothing may rest on that reading."""
+    """The user's runtime disagrees with the graph that we read from its network, so nothing may rest on that graph."""
 
     def __init__(self, fault: str) -> None:
         super().__init__(fault)
@@ -57,11 +57,12 @@ class NearTieGuard:
         self.near_ties = 0
         self.forward = None if black_box or policy.network is None else Float32Pass(policy.network, policy.head_sizes)
         self._by_weights = self.forward is not None and self.forward.is_quick
-        # A rebuilt policy's runtime is slow to import, so our own pass stands in for it wherever that is exact enough.
+        # A rebuilt SB3 policy needs torch, which is slow to import. So our own pass answers wherever it is exact
+        # enough.
         self.stand_in = self.forward if self._by_weights and policy.rebuilt else None
         self._seen = 0
         self._wobble = 0.0  # the most that batching has moved a score; moves far below CLOSE are ignored
-        self._least_trusted = np.inf  # the smallest lead of a best score that was accepted from a batch
+        self._least_trusted = np.inf  # the smallest gap between two best scores that was trusted from a batch
 
     @property
     def assumptions(self) -> list[str]:
@@ -112,7 +113,7 @@ class NearTieGuard:
         if (forward := self.stand_in) is None:
             return self.run(observations, naming)
         inputs = graph_inputs(forward.network, observations)
-        if inputs.shape[1] != forward.network.input_width:  # from the wrong environment; the runtime says so
+        if inputs.shape[1] != forward.network.input_width:  # the observation has the wrong size; the runtime says so
             return self.run(observations, naming)
         if self.policy.control_count is None and len(inputs) == 1:
             reading = forward.read(inputs)
@@ -206,7 +207,7 @@ class NearTieGuard:
         return np.maximum(CLOSE * np.maximum(size, 1), 64 * self._wobble)
 
     def _sample(self, rows: int, usually: int, at_first: int) -> Ints:
-        """The rows of a batch to check: all until `at_first` rows have been seen, and then `usually` of them."""
+        """The rows of a batch to spot-check: all until `at_first` rows have been seen, and then `usually` per batch."""
         wanted = min(rows, max(usually, at_first - self._seen))
         self._seen += rows
         return evenly_spread(wanted, rows)

@@ -30,10 +30,10 @@ from stache_verify.space.observation import Encoder, Observations
 from stache_verify.space.space import Space
 from stache_verify.space.statemap import ABSENT
 
-_BATCH_NUMBERS = 1 << 22  # in one batch of observations
-_BATCH_SECONDS = 0.25  # a slow policy gets small batches, so that time limits and checkpoints keep up
+_BATCH_NUMBERS = 1 << 22  # the most numbers in one batch of observations
+_BATCH_SECONDS = 0.25  # the time aimed at for a batch, so that time limits and checkpoints keep up with a slow policy
 _REMEMBERED_BYTES = 128 << 20  # the cache's limit: about forty million states, if their ranks are close together
-_RECHECKED = 64  # answers from a checkpoint that the policy is asked again
+_RECHECKED = 64  # about how many of a checkpoint's trusted answers are queried again, as a spot check
 
 # Prefixes of checkpoint keys, which separate answers that are stored for the same policy hash. For example, a torch
 # hook leaves the hash unchanged but makes the policy not `pinned`. A policy that mixes the rows of a batch has its own
@@ -55,8 +55,8 @@ class Oracle:
         # Whether a checkpoint's hashes cover all that decides an answer. If not, nothing in it is taken on trust.
         self.pinned = policy.pinned and encoder.pinned
         self.checkpoint: Journal | None = None
-        self.team = Team()  # without workers, until a task gives it its own
-        self.parallel: ParallelAnswers | None = None  # likewise
+        self.team = Team()  # has no workers, until a task replaces it
+        self.parallel: ParallelAnswers | None = None  # set together with `team`, to send batches to its workers
         # Given a budget, makes an oracle like this one with an empty cache. It can be sent to another process.
         self.blank = partial(Oracle, space, encoder, policy, action_count, black_box=black_box)
         self.ledger = Ledger()  # the bounds that the kernel has computed for searches on this policy
@@ -83,9 +83,9 @@ class Oracle:
         return wire(self._network(), self.encoder, space or self.space)
 
     def memory_wiring(self, space: Space, with_next: bool = False) -> Wiring:
-        """As `wiring`, for a policy with memory. That is the network's last inputs, which no feature moves yet.
+        """As `wiring`, for a policy with memory. The memory is the network's last inputs, and is wired to zeros.
 
-        `with_next` adds the next memory to its outputs.
+        `with_next` adds the next memory to the network's outputs.
         """
         self._network()
         if not isinstance(policy := self.policy, RecurrentPolicy):
@@ -100,7 +100,7 @@ class Oracle:
         )
 
     def loop_wiring(self, space: Space) -> Wiring:
-        """The wiring for a closed loop. Any memory is more features, and its next value is more outputs."""
+        """The wiring for a closed loop. Any memory is added to the state, and its next value to the outputs."""
         if (memory := self.policy.first_memory) is None:
             return self.wiring(space)
         wiring, size = self.memory_wiring(space, with_next=True), len(memory)
@@ -130,7 +130,7 @@ class Oracle:
         return Outputs(low, high, lambda chosen: self._settle(memory, states[chosen], rows[chosen]))
 
     def fresh(self, kind: bytes, states: States) -> Array:
-        """Query one batch, uncounted and uncached. `kind` is a memory's name, and selects actions or ranges."""
+        """Query one batch, uncounted and uncached. `kind` is the `name` of `ActionMemory` or of `RangeMemory`."""
         self._require_valid(states)
         answer = self.guard.actions if kind == ActionMemory.name else self.ranges.enclose
         return answer(lambda: self.encoder.encode(states), self._naming(states))
@@ -204,7 +204,7 @@ class Oracle:
         return self.ranges.alone(observations(), 0, naming)
 
     def batched_outputs(self, space: Space, states: States) -> Floats:
-        """The scores or controls, to rank states by. `space` is this one or its real-valued version."""
+        """The scores or controls from batches, only for ranking states. `space` is ours or its real-valued form."""
         parts = []
         for start in range(0, len(states), self._most_rows):
             self.budget.spend(len(batch := states[start : start + self._most_rows]))
@@ -247,7 +247,7 @@ class Oracle:
         return key_of(origin + name, self.policy.sha256.encode())
 
     def stored(self, checkpoint: Journal, name: bytes) -> Iterator[tuple[bool, list[bytes]]]:
-        """For each key prefix: whether its records are trusted, and those of this name for this policy's hash."""
+        """Yield (whether they are trusted, the records) for this `name` and policy hash, under each key prefix."""
         for origin in (_PINNED_BY_ROW, _PINNED, _UNPINNED):
             key = key_of(origin + name, self.policy.sha256.encode())
             yield self.pinned and key == self.checkpoint_key(name), checkpoint.read(key)
@@ -347,7 +347,7 @@ class Oracle:
         )
 
     def _shown(self, values: Floats) -> tuple[Callable[[], Observations], Callable[[int], str]]:
-        """The two arguments that the guard needs for these factor values: a maker of observations, and row names."""
+        """What `NearTieGuard` needs for these factor values: functions that make the observations and name a row."""
 
         def observations() -> Observations:
             encoded = self.encoder.encode_between(values)

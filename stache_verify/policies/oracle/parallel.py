@@ -1,4 +1,4 @@
-"""An oracle's batches, answered by workers. Each has an oracle of its own, which settles near ties as ours does."""
+"""An oracle's batches, answered by workers. Each worker has its own oracle, which settles near ties as ours does."""
 
 from collections.abc import Callable, Iterator
 from functools import partial

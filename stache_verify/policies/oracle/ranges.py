@@ -23,7 +23,7 @@ from stache_verify.policies.policy import Policy
 from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.observation import Observations, take
 
-_MARGIN = 16  # a range is this many times as wide as batching has been seen to move an output
+_MARGIN = 16  # the assumed error is at least this many times the most that batching has been seen to move an output
 
 
 class OutputRanges:
@@ -84,7 +84,7 @@ class OutputRanges:
         return low, high
 
     def _assumed_error(self, observations: Observations, values: Floats, naming: Naming) -> Floats:
-        """The batching error assumed for each row. The first batch sets it, and a later one that exceeds it raises."""
+        """The batching error assumed for each row. The first batch sets it; exceeding it later is an error."""
         sizes = np.maximum(np.abs(values).max(axis=1, keepdims=True), 1)
         wanted = min(len(values), max(SPOT_CHECKS, FIRST_SPOT_CHECKS - self._seen))
         for place, row in enumerate(evenly_spread(wanted, len(values)).tolist()):

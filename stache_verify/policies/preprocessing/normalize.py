@@ -32,8 +32,8 @@ class Scaling:
     mean: Array
     deviation: Array
     clip: float
-    dtype: str  # of the environment's observation if that is a float type, else float64
-    bounds: tuple[Array, Array] | None  # of the observation, as the environment declares them
+    dtype: str  # the type of the environment's observation if that is a float type, else float64
+    bounds: tuple[Array, Array] | None  # the observation's lows and highs, as the environment declares them
 
     def __call__(self, batch: Array) -> Array:
         """`VecNormalize.normalize_obs`: float64 arithmetic on the environment's own numbers, cast to float32 last."""

@@ -27,7 +27,7 @@ class RescaledPolicy(Wrapper):
         self.source = inner.control_range or (np.array([-1], np.float32), np.array([1], np.float32))
         if inner.control_count is not None:
             self._require_count(inner.control_count)
-        # The gradient and the intercept are float32, as in Gymnasium's `rescale_box`.
+        # The linear map's gradient and intercept are float32, as in Gymnasium's `rescale_box`.
         with np.errstate(all="ignore"):
             width = self.target[1].astype(np.float64) - self.target[0]
             self.gradient = ((self.source[1] - self.source[0]) / width).astype(np.float32)

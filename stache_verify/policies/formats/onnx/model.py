@@ -35,7 +35,7 @@ class OnnxPolicy(GraphPolicy):
     session: Any
     model: bytes  # the serialised model that the session runs
     runs_its_model = True  # False for a user's session whose options, providers or code may change what it computes
-    _last_read: tuple[InputLayout, Tensor] | None = None  # `bind` mostly needs the same reading as loading did
+    _last_read: tuple[InputLayout, Tensor] | None = None  # cached, as `bind` mostly reads the same layout again
 
     def __init__(self, model: bytes, label: str, output: str | int | None, memory: Pairs | None) -> None:
         """`model` comes from `self_contained`, and `label` names it in messages."""

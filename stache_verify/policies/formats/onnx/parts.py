@@ -76,7 +76,10 @@ class OnnxModel:
         return self.serialized()
 
     def logits(self, output: str) -> str | None:
-        """The name of what goes into the final softmax, or the first of several. None unless one gives `output`."""
+        """The name of the tensor that goes into the softmax that gives `output`; None if no softmax gives it.
+
+        If there are several softmaxes in a row, it is the input of the first.
+        """
         standard = [node for node in self._model.graph.node if node.domain in ("", "ai.onnx")]
         makers = {name: node for node in standard for name in node.output}
         name, logits = output, None
@@ -98,10 +101,10 @@ class OnnxModel:
         return None
 
     def mixes_rows(self) -> bool:
-        """Whether a row's answer may depend on its batch, as when all share the scale of a dynamic quantisation.
+        """Whether a row's answer may depend on its batch, as when all rows share the scale of a dynamic quantisation.
 
         Any model that rounds to float16 or to integers counts too. A batch sums in another order than a row alone, and
-        that rounding can turn a difference in the last bit into a whole step.
+        such rounding can turn a difference in the last bit into a whole float16 or quantisation step.
         """
         messages = list(messages_in(self._model))
         if any(map(_is_float16, messages)):

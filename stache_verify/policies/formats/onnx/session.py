@@ -21,7 +21,7 @@ from stache_verify.policies.formats.ports import InputLayout
 from stache_verify.runtime import files, limits
 from stache_verify.runtime.errors import PolicyError
 
-_ON_THE_CPU = {"CPUExecutionProvider", "AzureExecutionProvider"}  # Azure's runs no standard operator
+_ON_THE_CPU = {"CPUExecutionProvider", "AzureExecutionProvider"}  # Azure's provider runs no standard operator
 _SAME_FILE = "The session's model file is unchanged since the session was made (compared on seeded inputs)."
 _APPROXIMATIONS = (
     "optimization.enable_gelu_approximation",
@@ -31,7 +31,7 @@ _APPROXIMATIONS = (
 
 
 class SessionPolicy(OnnxPolicy):
-    """It is queried through the user's own session.
+    """An ONNX model that is queried through the user's own session.
 
     Session options can change the rounding, and the hash does not cover them. So a session with options is not
     `pinned`, and cannot be sent to a worker.
@@ -69,7 +69,7 @@ class SessionPolicy(OnnxPolicy):
         return super().read(layout, start, place)
 
     def _open(self, model: bytes) -> None:
-        """Keep the user's session. Keep its whole model too, so that a worker's session has the same inputs."""
+        """Open nothing: keep the user's session and its whole model, so that a worker's session has the same inputs."""
 
     def _agrees_with_model(self) -> bool:
         """Whether the session and a new one for the model, with the same options, agree exactly on seeded inputs."""

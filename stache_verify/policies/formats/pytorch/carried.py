@@ -1,4 +1,4 @@
-"""The memory of a live torch module: state arguments that it returns anew, and buffers that its `forward` changes.
+"""The memory of a live torch module: arguments whose next values it returns, and buffers that its `forward` changes.
 
 A module declares neither, so both are found by calling a copy of it.
 """
@@ -57,7 +57,7 @@ class ModuleMemory(MemoryPorts):
 def find_memory(
     module: nn.Module, probes: Sequence[Any], choice: str | int | None, given: Pairs | None
 ) -> ModuleMemory | None:
-    """None if the module has no memory, or does not run on the probes, each of which is one observation."""
+    """The module's memory. None if it has none, or does not run on the `probes`, which are single observations."""
     with torch.no_grad():
         slots, states, packed = _state_arguments(module, probes[-1], choice, given)
         arguments, paths = len(slots), _tensor_paths(module)
@@ -105,7 +105,8 @@ def _may_be_state(default: Any) -> bool:
 def _refuse_other_state(module: nn.Module, call: tuple[Any, ...], choice: str | int | None) -> None:
     """Refuse a module with a memory argument that this call does not pass. That memory would be reset at every step.
 
-    Such an argument is known by its name, or by the module's recurrent layers if the call passes no state at all.
+    An argument is suspected if its name suggests memory, or if the module has recurrent layers and the call passes no
+    state at all. It is memory if passing an output back through it changes the module's results.
     """
     recurrent = len(call) == 1 and any("weight_hh" in name for name, _ in module.named_parameters())
     nones = {name: None for name, default in parameters_of(module)[len(call) :] if _may_be_state(default)}
@@ -117,7 +118,8 @@ def _refuse_other_state(module: nn.Module, call: tuple[Any, ...], choice: str | 
     except Exception:  # the user's code. It needs its state, or takes the observation in another way
         return
     bare, again = map(_leaves, results)
-    steady = {name: tensor for name, tensor in bare.items() if _same({name: tensor}, again)}  # not drawn at random
+    # `steady` leaves out the outputs that are drawn at random.
+    steady = {name: tensor for name, tensor in bare.items() if _same({name: tensor}, again)}
     outputs = enumerate(named_outputs(results[0]).items())
     others = [value for place, (name, value) in outputs if str(choice or 0) not in (name, str(place))]
     for name, state in itertools.product(names, [*others, tuple(others)] if others else []):
@@ -132,8 +134,8 @@ def _refuse_other_state(module: nn.Module, call: tuple[Any, ...], choice: str | 
 def _guesses(module: nn.Module, bare: dict[str, Any] | None, count: int) -> Iterator[list[torch.Tensor]]:
     """Guesses at the state arguments, as lists of zero tensors.
 
-    If the module ran without a state, `bare` has its outputs, and the guesses take the shapes of adjacent ones.
-    Otherwise they take the shapes of its recurrent layers' states, and then the widths of its weights.
+    If the module ran without a state, `bare` has its outputs, and each guess has the shapes of some consecutive ones.
+    Otherwise the guesses take the shapes of its recurrent layers' states, and then the widths of its weights.
     """
     if bare is not None:
         outputs = [torch.zeros_like(value) for value in bare.values()]
@@ -167,7 +169,7 @@ def _feeds_back(
 
 
 def _kept_tensors(module: nn.Module, paths: list[str], calls: list[tuple[Any, ...]], even_if_unused: bool) -> list[str]:
-    """The paths of the tensors that the calls change, if any can affect an output. A call counter cannot."""
+    """The paths of the tensors that the calls change; none if no output depends on any, as with a call counter."""
     spare = copy.deepcopy(module) if paths else module
     marks = _marks(spare, paths)
     calls = [call for call in calls if paths and _called(spare, call) is not None]
@@ -220,7 +222,7 @@ def _grouped(states: Sequence[Any], packed: bool) -> tuple[Any, ...]:
 
 
 def _slot(name: str, output: str, first: torch.Tensor) -> Slot:
-    """Guess that the batch is the last axis but one, as in torch's own layers. If not, rows are run one by one."""
+    """A slot whose batch axis is guessed to be the last but one, as in torch's layers. If wrong, rows run alone."""
     shape = tuple(None if (axis, size) == (first.ndim - 2, 1) else size for axis, size in enumerate(first.shape))
     return Slot(name, output, shape, str(first.dtype).removeprefix("torch."))
 

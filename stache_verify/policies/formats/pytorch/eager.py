@@ -45,7 +45,7 @@ class _Steps(TorchDispatchMode):
     def __init__(self, start: list[torch.Tensor]) -> None:
         super().__init__()
         self.shown: set[str] = set()
-        # By id. Holding the tensor stops its id from being reused.
+        # Each tensor's term, by the tensor's id. The tensor is held too, which stops its id from being reused.
         self._terms = {id(tensor): (f"input {place}", tensor) for place, tensor in enumerate(start)}
         # For each storage that depends on the input, the steps that wrote into it, through any view.
         self._writes: dict[int, list[str]] = {_memory(tensor): [] for tensor in start}

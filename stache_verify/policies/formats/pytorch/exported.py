@@ -55,7 +55,7 @@ class ExportPolicy(GraphPolicy):
         return read_program_graph(self.program, self._in_order(start), self.outputs[place])
 
     def _in_order(self, values: list[Any]) -> list[Any]:
-        """From the order of the observation's parts and then the memory, to that of the program's inputs."""
+        """Put `values`, the observation's parts and then the memory, in the order of the program's inputs."""
         ours = [*self.ports, *(port for port in self.program.ports if port.name in self.pairs)]
         return [values[ours.index(port)] for port in self.program.ports]
 

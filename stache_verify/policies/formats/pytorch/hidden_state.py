@@ -53,13 +53,14 @@ def refuse_history(answer: Callable[[Observations], Array | None], probes: Seque
 
 
 def fingerprint(tensor: torch.Tensor) -> tuple[int, bytes]:
-    """Its count of writes, and also its values, since a write through `.data` is not counted."""
-    with torch.utils._python_dispatch._disable_current_modes(), torch._C.DisableTorchFunction():  # not part of a trace
+    """torch's count of writes to the tensor, and also its values, since a write through `.data` is not counted."""
+    # Turn torch's modes off, so that these steps are not recorded in a trace that is being made.
+    with torch.utils._python_dispatch._disable_current_modes(), torch._C.DisableTorchFunction():
         return 0 if tensor.is_inference() else tensor._version, tensor.detach().double().numpy().tobytes()
 
 
 def _state(things: Sequence[object]) -> list[object]:
-    """The state of the global random number generators, and a mark of each of these objects."""
+    """The state of the global random number generators, and the `_mark` of each of these objects."""
     numpy_state: Any = np.random.get_state()
     shared = [random.getstate(), numpy_state[1].tobytes(), numpy_state[2], torch.get_rng_state().numpy().tobytes()]
     return [*shared, *map(_mark, things)]
@@ -89,7 +90,7 @@ def _reachable(root: object) -> Iterator[object]:
 
 
 def _parts(thing: Any) -> list[object]:
-    """Entries, attributes and, for the user's own code, class attributes and the variables that functions use."""
+    """The objects that `thing` refers to: entries, attributes and, in the user's code, class and function variables."""
     if isinstance(thing, types.FunctionType):
         return _variables(thing)
     if isinstance(thing, torch.jit.ScriptModule):  # `scripts.require_traceable` looks for any other state in its code

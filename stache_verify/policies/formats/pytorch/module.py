@@ -32,7 +32,7 @@ from stache_verify.space.observation import Observations, ObservationSpec, take
 from stache_verify.space.space import Space
 
 _EXAMPLES = 2
-_SCALES = (1, 1, 10, 10, 100, 100, 1000, 1000)  # of the seeded observations that test for state kept between calls
+_SCALES = (1, 1, 10, 10, 100, 100, 1000, 1000)  # magnitudes of the random observations that test for hidden state
 _AS_TRACED = (
     "The module's own code takes the traced steps for every observation, and remembers {} (checked on a real run)."
 )
@@ -68,7 +68,7 @@ class ModulePolicy(NetworkPolicy):
         self.altered = any(map(is_altered, module.modules()))
         torchs_own = all(class_name(type(part)).startswith("torch.nn.modules.") for part in module.modules())
         recurrent = any(isinstance(part, torch.nn.RNNBase) for part in module.modules())
-        self.plain = torchs_own and not (self.altered or recurrent)  # if so, it is read without a trace
+        self.plain = torchs_own and not (self.altered or recurrent)  # if so, its layers are read with no tracing
         self.pinned = is_pinned(module)
         self.sha256 = digest("torch module", module_digest(module), self.output_name)
         if isinstance(module, torch.jit.ScriptModule):
@@ -122,7 +122,7 @@ class ModulePolicy(NetworkPolicy):
         return read_traced(_OneResult(self.module, self.choice, layout.memory, place), start)
 
     def _find_memory(self, parts: _Parts, spec: ObservationSpec) -> ModuleMemory | None:
-        """Its memory, if it has any when it is fed in this way: with a batch axis, or else without."""
+        """The module's memory, if any is found when it is fed these `parts`: with a batch axis, or else without."""
         for row in () if self.plain else (slice(1), (0, ...)):
             batches = map(InputLayout(parts).arrays, _probes(spec)[:6])
             probes = [_tensors(parts, [array[row] for array in batch]) for batch in batches]
@@ -146,7 +146,8 @@ class ModulePolicy(NetworkPolicy):
         may be written for an observation without a batch axis, so that is tried next, and then batches of one.
         """
         batch, single, bare = (InputLayout(parts, rows, memory) for rows in (None, 1, 0))
-        alone = self._answers(single, example)  # first, since a hidden state may keep the size of its first batch
+        # Single rows come first, since a hidden state may keep the size of the first batch that it sees.
+        alone = self._answers(single, example)
         together = self._answers(batch, example) if memory is None or memory.takes_batches else None
         if together is not None and alone is not None and together.size == alone.size:
             numbers = together.dtype.kind == "f"
@@ -158,7 +159,7 @@ class ModulePolicy(NetworkPolicy):
         return None if alone is None else single
 
     def _answers(self, layout: InputLayout, example: Observations) -> Array | None:
-        """One row for each example, or None. If the module raises, `takes` records that for the final message."""
+        """The module's answers, a row for each example; or None. If it raises, `takes` records why, for messages."""
         try:
             answers = self.answers(layout, example)
         except OutputError:

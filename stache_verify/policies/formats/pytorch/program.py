@@ -47,7 +47,7 @@ class Program(TorchGraph):
         return [values[self.outputs[output].text] for output in outputs]
 
     def part_for(self, *outputs: int) -> "Program":
-        """Only the nodes and inputs on which some outputs depend. Refused if any of those draws random numbers.
+        """The program with only the nodes and inputs that these outputs need. Refused if one of those nodes is random.
 
         In-place operators are kept, since they may affect the output through a view. So are assertions on kept values.
         """
@@ -194,7 +194,7 @@ def _refuse_random(node: TorchNode) -> None:
     seeded = torch.Tag.nondeterministic_seeded in getattr(operation, "tags", ())
     declared = [argument.name for argument in operation._schema.arguments] if hasattr(operation, "_schema") else []
     switches = [name for name in _RANDOM_ONLY_IF if name in declared]
-    if "dropout" in declared:  # a recurrent layer, which may be in training mode if it has no dropout
+    if "dropout" in declared:  # a recurrent layer: training mode makes it random only if its dropout is set
         switches = switches if arguments.get("dropout") else ["dropout"]
     if any(arguments.get(name) for name in switches) or (seeded and not switches):
         raise PolicyError(

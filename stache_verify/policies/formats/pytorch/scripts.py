@@ -18,7 +18,7 @@ def has_script(module: nn.Module) -> bool:
 
 
 def script_text(module: nn.Module) -> str:
-    """Its `forward` with all that it calls, less the paths and serial numbers that differ between processes."""
+    """The TorchScript graph of `forward` as text, without the paths and serial numbers that differ by process."""
     if not isinstance(module, jit.ScriptModule) or not isinstance(getattr(module, "forward", None), ScriptMethod):
         return ""
     return re.sub(r" *(#|, scope:).*|___torch_mangle_\d+\.", "", str(module.inlined_graph))
@@ -34,14 +34,14 @@ def parameters_of(module: nn.Module) -> list[tuple[str, Any]]:
 
 
 def attribute_names(module: nn.Module) -> list[str]:
-    """The names of its buffers and attributes. A script adds all that its code uses, even those of its submodules."""
+    """The names of its buffers and attributes. For TorchScript, also all that its code uses, even in submodules."""
     buffers = [name for name, _ in module.named_buffers(recurse=False, remove_duplicate=False)]
     used = re.findall(r'prim::[GS]etAttr\[name="(\w+)"', script_text(module))
     return list(dict.fromkeys([*buffers, *used, *vars(module)]))
 
 
 def require_traceable(module: nn.Module, memory: Collection[str]) -> None:
-    """Raise Unreadable if a script in it may do what a trace misses. `memory` has the paths that it may assign to."""
+    """Raise Unreadable if TorchScript in it may do what a trace misses. It may assign to the paths in `memory`."""
     for path, part in module.named_modules():
         text, own = script_text(part), [kept for kept in memory if kept.startswith(path)]
         assigned = set(re.findall(r'prim::SetAttr\[name="(\w+)"', text)) - {kept.rpartition(".")[2] for kept in own}

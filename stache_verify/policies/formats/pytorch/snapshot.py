@@ -37,13 +37,13 @@ _BOOKKEEPING = frozenset(vars(nn.Module()))
 
 
 def snapshot(module: nn.Module, without: Iterable[object] = ()) -> nn.Module:
-    """A copy on the CPU in eval mode, which later training leaves alone. It has None for the objects `without`."""
+    """A copy on the CPU in eval mode, which later training leaves alone. The objects in `without` become None in it."""
     replaced: dict[int, object] = {id(item): None for item in without}
     for part in module.modules():  # results kept from a forward pass cannot be copied while they carry gradients
         kept = [value for value in vars(part).values() if isinstance(value, torch.Tensor) and not value.is_leaf]
         replaced |= {id(tensor): tensor.detach().clone() for tensor in kept}
     try:
-        with torch.no_grad():  # or the copy of a TorchScript module's weights would carry gradients
+        with torch.no_grad():  # otherwise the copy of a TorchScript module's weights would carry gradients
             frozen = copy.deepcopy(module, replaced).cpu()
         with contextlib.suppress(NotImplementedError):  # the module of an export has its mode built in
             frozen.eval()
@@ -60,7 +60,7 @@ def is_altered(module: nn.Module) -> bool:
     hooks = (module._forward_hooks, module._forward_pre_hooks)
     if any(hooks) or everywhere._global_forward_hooks or everywhere._global_forward_pre_hooks:
         return True
-    if isinstance(module, torch.jit.ScriptModule):  # its methods and tensors are its own, as TorchScript holds them
+    if isinstance(module, torch.jit.ScriptModule):  # TorchScript wraps its methods and tensors, which is no patch
         return False
     if is_patched(module):
         return True
@@ -89,7 +89,7 @@ def _settings(module: nn.Module) -> list[tuple[str, object]]:
 
 
 def is_pinned(module: nn.Module) -> bool:
-    """Whether any other pinned module with the same hash acts alike.
+    """Whether the hash covers all that decides the module's output, so that pinned modules with one hash act alike.
 
     The hash has each layer's printed form, which may omit settings. Released certificates hold such hashes, so nothing
     can be added to them.

@@ -91,7 +91,7 @@ def _trace(module: nn.Module, inputs: list[Tensor]) -> Tensor:
 
 
 def _require_agreement(module: nn.Module, inputs: list[Tensor], tensor: Tensor) -> None:
-    """Raise Unreadable unless, on seeded inputs, the module's highest output is about the graph's highest too."""
+    """Raise Unreadable unless, on seeded inputs, the module's best action also has about the graph's best score."""
     (start, *states), generator = inputs, np.random.default_rng(0)
     network = replace(network_to(tensor) if states and tensor.nodes == start.nodes else tensor.network(), parts=())
     for probe in range(_PROBES):

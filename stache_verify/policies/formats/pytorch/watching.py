@@ -56,7 +56,7 @@ def mixes_rows(run: Callable[[], object]) -> bool:
 
 
 def before_final_softmax(run: Callable[[], Array]) -> Array | None:
-    """What went into the softmax, or the first of several in a row, whose result `run` returns. Otherwise None."""
+    """The input of the softmax whose result `run` returns (of the first, if several are in a row); else None."""
     softmaxes = []
 
     def notice(operator: str, first: Any, arguments: dict[str, Any], result: Any) -> None:

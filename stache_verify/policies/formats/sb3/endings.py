@@ -27,7 +27,7 @@ from stache_verify.runtime.errors import PolicyError
 if TYPE_CHECKING:
     import torch
 
-_BARRED_LOGIT = -1e8  # as in `MaskableCategorical.apply_masking`
+_BARRED_LOGIT = -1e8  # the logit of a masked action, as in `MaskableCategorical.apply_masking`
 
 
 class Ending(ABC):
@@ -45,7 +45,7 @@ class Ending(ABC):
 
     @abstractmethod
     def network(self, last: Tensor) -> Network:
-        """The whole graph: that of the last layer's results, followed by its steps."""
+        """The whole network: the graph of `last`, the last layer's results, followed by this ending's steps."""
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ class Control(Ending):
     low: Array  # flat, in the space's own precision
     high: Array
     squashes: bool
-    clip_mean: float  # the limit of what enters the tanh, or 0 for none
+    clip_mean: float  # the tanh's input is first clipped to plus or minus this; 0 for no clip
 
     def takes(self, width: int) -> bool:
         return width == len(self.low)
@@ -150,7 +150,7 @@ class Control(Ending):
         return replace(network, output=_clipped(node, least, most))
 
     def _rescaled(self, squashed: Array) -> Array:
-        """`BasePolicy.unscale_action`."""
+        """Map controls from -1..1 to the Box, as SB3's `BasePolicy.unscale_action` does."""
         return np.asarray(self.low + 0.5 * (squashed + 1.0) * (self.high - self.low))
 
 

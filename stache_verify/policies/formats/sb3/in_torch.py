@@ -12,8 +12,8 @@ with needing("An SB3 policy's exact answer, as at a near tie or for a control,",
 
 STATELESS = {name: getattr(torch.nn, name)().eval() for name in (*ACTIVATIONS, "Flatten") if name != "PReLU"}
 
-# Copies in torch's own memory, whose alignment can decide the order of a sum. Kept apart, so that a policy can be sent
-# to a worker that has not imported torch.
+# Each layer's weights, copied into memory that torch allocates, since alignment can decide the order of a sum. They are
+# not stored on the layers, so that a policy can be sent to a worker that has not imported torch.
 _TENSORS: WeakKeyDictionary[Sb3Layer, list] = WeakKeyDictionary()
 
 

@@ -34,8 +34,8 @@ from stache_verify.space.observation import Observations, as_batch, count, take
 
 _LIBRARIES = ("stable_baselines3.", "sb3_contrib.")
 _CONTAINERS = (*EXTRACTORS, class_name(torch.nn.Sequential), class_name(torch.nn.ModuleDict))
-_SAMPLES = 16  # seeded observations, to compare a rebuilt policy with the live one or to test for hidden state
-# What a distribution keeps of its last call and of its exploration. A deterministic action uses none of it.
+_SAMPLES = 16  # how many seeded observations compare a rebuilt policy with the live one, or test for hidden state
+# Attributes in which a distribution keeps its last call and its exploration noise. A deterministic action uses none.
 _KEPT_BY_DISTRIBUTIONS = (
     *("distribution", "distributions", "gaussian_actions"),
     *("weights_dist", "exploration_mat", "exploration_matrices", "_latent_sde"),
@@ -183,7 +183,7 @@ def _same(step: Sb3Layer, module: Any) -> bool:
     """Whether the live module has the class, the tensors and the settings of the rebuilt step."""
     if type(module) is not getattr(torch.nn, step.name):
         return False
-    # The state dict leaves out a plain tensor, and its hooks may change the others.
+    # Compare the tensors too: the state dict omits a weight that is no Parameter, and its hooks may change the others.
     for name, ours in zip(("weight", "bias"), tensors_of(step), strict=True):
         theirs = getattr(module, name, None)
         same = ours is theirs if ours is None or theirs is None else torch.equal(ours, theirs.cpu())
@@ -259,14 +259,18 @@ class OpaquePolicy(SB3Policy):
             return None
 
     def probe(self, sample: Observations) -> Array | None:
-        """The controls or the scores if it has them, since they show smaller changes than the action does."""
+        """For `refuse_history`: the controls or the scores, which show smaller changes, or else the action."""
         output = self.try_on(sample)
         if output is None:
             return None
         return next(part for part in (output.controls, output.scores, output.actions) if part is not None)
 
     def _scores(self, tensor: Any, states: Any) -> torch.Tensor:
-        """`states` are those of an LSTM after this step. The hidden state of its last layer is its output."""
+        """The scores for the observations in `tensor`.
+
+        For RecurrentPPO they come from `states`, the LSTM's after this step: its last layer's hidden state is its
+        output.
+        """
         policy = self.policy
         if self.family == RECURRENT:
             return policy.action_net(policy.mlp_extractor.forward_actor(torch.from_numpy(states[0][-1])))

@@ -22,7 +22,8 @@ def read_tower(
 ) -> list[Tensor]:
     """The tower's result, and then its LSTM's next states if it has `memory`.
 
-    `channels_last` has the keys of the images that are observed with their channels last (None if there is no Dict).
+    `channels_last` has the keys of the images that are observed with their channels last. An observation that is not a
+    Dict has the key None.
     """
     parts = space.by_key
     inputs = observed([ObservationPart(key, parts[key].shape, transposed=key in channels_last) for key in parts])

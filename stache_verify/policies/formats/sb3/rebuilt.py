@@ -27,7 +27,7 @@ from stache_verify.space.space import Space
 class SB3Policy(Policy):
     """The base of `RebuiltPolicy`, and of `OpaquePolicy`, which runs the user's own SB3 object."""
 
-    memory_ports: MemoryPorts | None = None  # RecurrentPPO's
+    memory_ports: MemoryPorts | None = None  # set only for RecurrentPPO
 
     def __init__(self, algorithm: str, family: str, space: Declared, actions: Declared) -> None:
         self.kind = f"SB3 {algorithm}"
@@ -69,7 +69,10 @@ class SB3Policy(Policy):
         self.assume(self.memory_ports.assumption)
 
     def guess_vecnormalize(self, *, off_policy: bool, kept_original: bool) -> None:
-        """An on-policy model keeps `_last_original_obs` only under VecNormalize. An off-policy one always does."""
+        """Set `vecnormalize_hint`. `kept_original` is whether the model has a `_last_original_obs`.
+
+        An on-policy model has one only under VecNormalize. An off-policy model always does, so there it tells nothing.
+        """
         self.vecnormalize_hint = "unknown" if off_policy else "used" if kept_original else "unused"
 
 
@@ -88,7 +91,7 @@ class RebuiltPolicy(SB3Policy):
         if lstm := self.actor.lstm:
             self.add_lstm_memory(len(lstm), self.actor.lstm_width)
             self.sha256 = digest(self.sha256, [[step.signature() for step in layer] for layer in lstm])
-        self.rebuilt = not lstm  # the next memory always comes from torch, so our own float32 pass cannot stand in
+        self.rebuilt = not lstm  # with an LSTM, torch must give the next memory, so our float32 pass cannot be used
         self.read_network(channels_last=[])
 
     def evaluate(self, observations: Observations) -> Output:

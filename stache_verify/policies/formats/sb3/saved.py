@@ -23,7 +23,7 @@ from stache_verify.runtime.errors import InputError, PolicyError
 from stache_verify.tables import safe_pickle
 from stache_verify.tables.torch_weights import read_old_format, saved_tensors
 
-_CLIP_MEAN = 2.0  # the default of SAC and TQC
+_CLIP_MEAN = 2.0  # the default `clip_mean` of SAC and TQC
 
 
 def load_zip(archive: Archive) -> RebuiltPolicy:
@@ -53,7 +53,7 @@ def load_zip(archive: Archive) -> RebuiltPolicy:
 
 
 def _field(data: dict[str, Any], key: str) -> Any:
-    """An entry of the zip's JSON. One that SB3 pickled is read as passive records."""
+    """An entry of the zip's JSON. One that SB3 pickled is read as `safe_pickle` records, which runs no code."""
     value = data.get(key)
     if isinstance(value, dict) and ":serialized:" in value:
         return safe_pickle.unpickle(base64.b64decode(value[":serialized:"]))

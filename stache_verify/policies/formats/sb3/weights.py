@@ -41,7 +41,7 @@ FAMILIES = {
     for name in names
 }
 WITH_CRITIC = ("actor-critic", "MaskablePPO", RECURRENT)
-WITH_ACTOR = ("SAC", "TQC", "TD3")  # off-policy controllers, which always squash; DDPG has TD3's policy
+WITH_ACTOR = ("SAC", "TQC", "TD3")  # off-policy controllers, which always end in a tanh; DDPG has TD3's policy
 EXTRACTORS = tuple(
     f"stable_baselines3.common.torch_layers.{name}" for name in ("FlattenExtractor", "NatureCNN", "CombinedExtractor")
 )
@@ -83,8 +83,8 @@ class Sb3Layer:
 class Tower:
     """The layers from an observation to the last linear layer of the actor, or of the critic."""
 
-    extractors: tuple[tuple[Sb3Layer, ...], ...]  # one for each part of a Dict, else one
-    head: tuple[Sb3Layer, ...]
+    extractors: tuple[tuple[Sb3Layer, ...], ...]  # the features extractor of each part of a Dict, or the only one
+    head: tuple[Sb3Layer, ...]  # the layers after the features (not a head in the sense of one of several choices)
     # RecurrentPPO's LSTM, before the head. Each of its layers has weights on its input, and on its hidden state.
     lstm: tuple[tuple[Sb3Layer, Sb3Layer], ...] = ()
 
@@ -128,7 +128,8 @@ class Weights:
         critic = None
         if family == RECURRENT:
             actor = replace(self._beside_critic("pi", "policy_net", "action_net"), lstm=self._lstm())
-            self._beside_critic("vf", "value_net", "value_net")  # not run, since it has a memory of its own
+            # Only mark the critic's weights as used. It is not run, since it has a memory of its own.
+            self._beside_critic("vf", "value_net", "value_net")
         elif family in WITH_CRITIC:
             actor = self._beside_critic("pi", "policy_net", "action_net")
             critic = self._beside_critic("vf", "value_net", "value_net")
@@ -154,7 +155,7 @@ class Weights:
         return actor, critic
 
     def clips_mean(self, family: str) -> bool:
-        """With gSDE, SAC and TQC put a clip after the last layer. The only trace of it is that layer's name."""
+        """Whether a clip follows the last layer, as in SAC and TQC with gSDE. Only that layer's name shows it."""
         return family in ("SAC", "TQC") and "actor.mu.0.weight" in self.tensors
 
     def _beside_critic(self, role: str, hidden: str, last: str) -> Tower:

@@ -48,7 +48,7 @@ class ColumnReading:
         if len(stated) != 1 or self._named_action(stated[0].name) is not None:
             return self._scores()
         actions = self._actions(stated)
-        if all(self._named_action(column.name) is None for column in self.columns):  # the other columns are notes
+        if all(self._named_action(column.name) is None for column in self.columns):  # no column holds an action's score
             return actions
         scores = self._scores()
         if (differs := scores.argmax(axis=1) != actions[:, 0]).any():
@@ -59,7 +59,7 @@ class ColumnReading:
         return scores
 
     def _take_late_header(self) -> None:
-        """Remove header rows that looked like data, such as "0,1,2". The table then has more rows than states."""
+        """Remove header rows that were taken for data, such as "0,1,2". The sign of them is more rows than states."""
         extra = len(self.lines) - self.space.size if self.space else 0
         if extra < 1:
             return
@@ -152,7 +152,7 @@ class ColumnReading:
         labels = self.labels
         codes = [self._named_action(column.name) for column in self.columns]
         known = [code for code in codes if code is not None]
-        if labels and sorted(known) == list(range(len(labels))):  # other columns are notes, such as the best score
+        if labels and sorted(known) == list(range(len(labels))):  # ignore other columns, such as the best score
             return [self.columns[codes.index(code)] for code in range(len(labels))]
         parts = [re.fullmatch(r"(\D*)(\d{1,6})(\D*)", column.name) for column in self.columns]
         if not known and all(parts) and len({(part[1], part[3]) for part in parts if part}) == 1:

@@ -25,7 +25,7 @@ class TablePolicy(Policy):
     unreadable = "it is a table"
 
     def __init__(self, label: str, entries: Entries, as_given: Callable[[], object]) -> None:
-        """If `entries` needs the domain to read the table, the hash is of the raw cells, `as_given()`, until `bind`."""
+        """If the table cannot be read without its domain, its raw cells (`as_given()`) are hashed until `bind`."""
         self.label, self.entries = label, entries
         self.table: Array | None = None
         try:
