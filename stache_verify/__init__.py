@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 _Result.forms = _forms
 
-# Imported on first use, so that --help and the pytest plugin load nothing.
+# The module of each public name. It is imported on first use, so that --help and the pytest plugin start quickly.
 _HOMES = {
     "Domain": "domains.domain",
     "Factor": "space.factor",

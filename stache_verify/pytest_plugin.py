@@ -1,7 +1,8 @@
 """Certificates and property files as pytest tests. docs/guide/ci.md describes the options.
 
 Every pytest run on a machine that has this package loads this module. So it imports nothing else of ours, and adds
-no hook to collection, until it is configured. It must load under an old pytest too, which lacks the annotated types.
+no hook to collection, until it is configured. It must load under an old pytest too, which lacks some of the types
+that the annotations name.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from stache_verify.results.proof import Proof
     from stache_verify.tasks.check.task import Against
 
-# Each is an ini option stache_NAME, a line for each value, and a flag --stache-NAME that replaces it.
+# Each NAME is both an ini option stache_NAME, with one value per line, and a flag --stache-NAME that overrides it.
 _OPTIONS = {
     "certificates": "certificate files, or folders of them, to check",
     "properties": "property files, or folders of them, to prove",
@@ -75,7 +76,7 @@ class _Settings:
         return next(reversed(self.values(name)), None)
 
     def base(self, name: str) -> Path:
-        """The folder that relative paths start from: for a flag the current one, and for an ini option its file's."""
+        """Where relative paths start: the current folder for a flag, and the ini file's folder for an ini option."""
         if self.config.getoption(f"stache_{name}") or self.config.inipath is None:
             return self.config.invocation_params.dir
         return self.config.inipath.parent
@@ -130,7 +131,7 @@ class _Collection:
         }
 
     def pytest_sessionstart(self) -> None:
-        _ = self.files  # a wrong path is a usage error, not a run with fewer tests
+        _ = self.files  # list the files now, so that a wrong path is a usage error and not a run with fewer tests
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.File | None:
         return self._collector(parent, file_path) if file_path in self.files else None

@@ -67,7 +67,7 @@ def explain(outputs: Outputs, engine: str, **given: Any) -> None:
     from stache_verify.tasks.explain.task import explain, save_coverage_query
 
     if "tolerance" in given:
-        given["smtlib"] = outputs.get("smtlib")  # the task refuses the two together
+        given["smtlib"] = outputs.get("smtlib")  # passed only so that the task can refuse --smtlib with --tolerance
     result = work(explain, engine=engine.lower(), figures=will_write("report", "figure"), **given)
     finish(result, outputs, smtlib=partial(save_coverage_query, result))
 

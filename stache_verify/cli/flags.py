@@ -103,7 +103,7 @@ REPORTS = (
     output_file("--figure", "Write the main figure: .pdf, .svg or .png."),
 )
 
-# These two fill the keywords of `tasks.common.inputs.Inputs`.
+# The flags in `INPUTS` and `LONG_JOB` become the keywords that `tasks.common.inputs.Inputs` lists.
 INPUTS = (
     _policy("--vecnormalize", "FILE", "SB3's statistics, or 'none'.", list[str]),
     _policy("--mask", "FILE.py:NAME", "The function that gives the allowed actions.", list[str]),

@@ -1,4 +1,4 @@
-"""The `stache-verify` program: its signals, notices and exit status. It imports little until it handles Ctrl-C."""
+"""The `stache-verify` program: signals, log messages and exit status. Slow imports wait until Ctrl-C is handled."""
 
 import argparse
 import atexit
@@ -88,7 +88,7 @@ def _withdraw_earlier_verdict(arguments: Sequence[str]) -> None:
     parser.add_argument("--vnn-result", nargs="?")
     path = parser.parse_known_args(arguments)[0].vnn_result
     if path is not None and os.path.isfile(path) and "--help" not in arguments:
-        with suppress(OSError), open(path, "r+b") as file:  # an unwritable file is refused with the other outputs
+        with suppress(OSError), open(path, "r+b") as file:  # an unwritable file is reported later, like any output
             if file.readline(80).strip() in (b"sat", b"unsat", b"timeout"):
                 file.seek(0)
                 file.write(b"unknown\n")
@@ -102,11 +102,11 @@ def _stopped(stop: BaseException) -> int:
 
 def main() -> None:
     streams.make_safe()
-    # Collect the oldest reference cycles a tenth as often. A full collection walks every object of torch and
+    # Run full garbage collections a tenth as often as usual. A full collection walks every object of torch and
     # matplotlib, and at the usual rate those walks take a fifth of a short command's time.
     young, middle, old = gc.get_threshold()
     gc.set_threshold(young, middle, 10 * old)
-    atexit.register(gc.freeze)  # skips the collection at exit, which is as slow; see `user_code.about_to_run`
+    atexit.register(gc.freeze)  # skips the equally slow collection at exit; `user_code.about_to_run` undoes this
     status = run()
     for number in _SIGNALS:  # the results are written, so let libraries finish their exit handlers
         signal.signal(number, signal.SIG_IGN)

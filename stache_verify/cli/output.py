@@ -39,7 +39,7 @@ _FILES = {
 }
 
 _QUIET_SECONDS = 1.0  # a run shorter than this shows no progress
-_LOG_SECONDS = 10.0  # between progress lines where stderr is not a terminal
+_LOG_SECONDS = 10.0  # the time between two progress lines if stderr is not a terminal
 
 
 def work(task: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
@@ -79,7 +79,7 @@ def _stdout_to_stderr() -> Iterator[None]:
 def finish(result: Any, outputs: Outputs, verdict: str | None = None, **writers: Callable[[Path], None]) -> NoReturn:
     """Print the result, write the files in `outputs`, and exit by the `verdict`, or else by the result's status.
 
-    `writers` has a function for each file that the result has no method to write, under the keyword of its flag.
+    `writers` is for files that the result cannot write itself: it maps a flag's keyword to the function that does.
     """
     with signals.held():
         if "json" in outputs:

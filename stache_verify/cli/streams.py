@@ -14,14 +14,16 @@ class _Forgiving(io.FileIO):
         try:
             return super().write(data)
         except OSError as error:
-            if not (self._failed or self.fileno() == 2 or isinstance(error, BrokenPipeError)):  # as with `| head`
+            # Warn once, and only about stdout. A broken pipe is normal, as with `| head`, and gets no warning.
+            if not (self._failed or self.fileno() == 2 or isinstance(error, BrokenPipeError)):
                 self._failed = True
                 logging.getLogger("stache_verify").warning(f"Cannot write to standard output: {error.strerror}.")
             return len(data)
 
 
 def make_safe() -> None:
-    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:  # fill closed streams, or a file would take one's place
+    # Point any closed standard stream at the null device. Otherwise the next file opened would get its descriptor.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)
     sys.stdout, sys.stderr = _forgiving(sys.stdout, 1), _forgiving(sys.stderr, 2)
@@ -29,7 +31,8 @@ def make_safe() -> None:
 
 def _forgiving(stream: TextIO | None, descriptor: int) -> TextIO:
     """The stream, made to ignore write errors and to replace characters that its encoding lacks."""
-    if isinstance(stream, io.TextIOWrapper) and os.name == "nt" and stream.isatty():  # a Windows console is no file
+    # A Windows console cannot be written to like a file, so it keeps its own stream.
+    if isinstance(stream, io.TextIOWrapper) and os.name == "nt" and stream.isatty():
         stream.reconfigure(errors="replace")
         return stream
     raw = io.BufferedWriter(_Forgiving(descriptor, "w", closefd=False))

@@ -19,8 +19,8 @@ from stache_verify.results.readable import reading
 if TYPE_CHECKING:
     from stache_verify.report.figures.charts import Bar, Draw
 
-ALL = sys.maxsize  # as a number of a table's rows
-_TONES = ("bad", "open", "good", "plain")  # the most urgent first
+ALL = sys.maxsize  # pass this as a table's `summary_rows` or `page_rows` to show every row
+_TONES = ("bad", "open", "good", "plain")  # the classes of verdict (see `text.VERDICTS`), the most urgent first
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Fact:
     label: str
     value: str | State
     remark: str = ""  # follows the value directly, so it starts with a separator such as ": " or " "
-    # Only the terminal prints the next two. They introduce the section that it lists under this fact.
+    # Only the terminal prints the next two fields. They introduce the `Section` whose `under` names this fact.
     lead_in: str = ""  # continues the remark, as in ", such as"
     second_line: str = ""
 
@@ -40,14 +40,14 @@ class Fact:
 
 @dataclass(frozen=True)
 class Table:
-    """`cells` makes a row of each item. An item that is None is shown as a gap, "…". Empty columns are dropped."""
+    """Each item gets the row `cells(item)`. An item that is None is shown as a gap, "…". Empty columns are dropped."""
 
     headings: Sequence[str]
     items: Sequence[Any]
     cells: Callable[[Any], Sequence[Cell]] = list
     _: KW_ONLY
     summary_rows: int = 10  # how many the terminal prints; the page hides most further rows until the reader clicks
-    page_rows: int = 100  # the page has at least the `summary_rows`
+    page_rows: int = 100  # the most rows on the page, unless `summary_rows` is larger
     rest: Callable[[int], str] | None = None  # says what is left out, given the number of rows shown
     line: Callable[[Any], Inline] | None = None  # if given, the terminal prints an item as this line, not in columns
     summary_headings: bool = True
@@ -140,7 +140,7 @@ class VerdictList:
         )
 
 
-Cell = Inline | State | list[Inline] | None  # the parts of a list stand above each other
+Cell = Inline | State | list[Inline] | None  # each part of a list gets a line of its own in the cell
 _Part = Inline | Fact | Table | Figure | FigureChoice | Section | SideBySide | PageOnly | VerdictList
 Block = _Part | Iterable["Block"] | None
 
@@ -158,7 +158,7 @@ class Document:
     opening: Block = None  # the terminal starts with this; by default, with the verdict and the headline
     closing: Block = None  # the terminal prints this after the sections
     main_figures: Sequence[str] = ()  # preferred, in this order, when `save_figure` is given no name
-    extra_figure: Callable[[str], Figure | None] = lambda name: None  # finds a figure that is not on the page
+    extra_figure: Callable[[str], Figure | None] = lambda name: None  # makes, by name, a figure not on the page
 
 
 def view(result: Any) -> Document:
@@ -168,7 +168,7 @@ def view(result: Any) -> Document:
 
 
 def flattened(block: Block, *, for_page: bool) -> Iterator[Any]:
-    """The single blocks in a list or a generator of them, however deeply nested."""
+    """Flatten nested lists and generators of blocks. A `PageOnly` block is built if `for_page`, and else skipped."""
     if isinstance(block, PageOnly):
         yield from flattened(block.build() if for_page else None, for_page=for_page)
     elif isinstance(block, list | Iterator):

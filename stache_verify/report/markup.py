@@ -5,7 +5,7 @@ from html import escape
 
 from stache_verify.report.text import clip
 
-_LONGEST = 4_000  # characters of any one text
+_LONGEST = 4_000  # a longer text or attribute value is cut to this many characters
 _VOID = {"meta", "br"}
 
 
@@ -17,7 +17,7 @@ Content = str | int | Iterable["Content"] | None
 
 
 def tag(name: str, /, *content: Content, **attributes: object) -> Markup:
-    """`class_` is written "class" and `stroke_width` "stroke-width". An attribute that is None is left out."""
+    """An element. The keyword `class_` becomes "class", and `stroke_width` "stroke-width". None omits an attribute."""
     written = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{value if isinstance(value, Markup) else _text(value)}"'
         for key, value in attributes.items()

@@ -13,7 +13,7 @@ _LISTED_VALUES = 12
 
 
 def entries(context: Context) -> list[tuple[str, str]]:
-    """(heading, text), for the policies, the domain and the versions."""
+    """A (heading, text) pair for each policy, for the domain, and for the software versions."""
     names = context.call.policies if context.call else ()
     if len(names) != len(context.policies):
         names = ("",) * len(context.policies)

@@ -31,7 +31,7 @@ def show(result: Any) -> None:
 
 
 def summary(result: Any, *, colour: bool = False) -> str:
-    """With `colour`, the text has colour codes if the output is a terminal."""
+    """The result's summary as text. With `colour`, it has colour codes if the output is a terminal."""
     output = Console(force_jupyter=False)
     width = output.width if output.is_terminal else max(output.width, _WIDTH)
     console = output if colour else Console(file=io.StringIO(), color_system=None, force_jupyter=False)
@@ -68,7 +68,7 @@ def _shown(block: Block) -> Iterator[Any]:
 
 
 def _fact_rows(facts: Sequence[model.Fact], listed: dict[str, model.Section]) -> Iterator[tuple[str, RenderableType]]:
-    """A labelled row for each fact, with the section in `listed` that has its label. Then a row for each other one."""
+    """A (label, content) row for each fact, with the section `listed[label]` below it; then the sections left over."""
     for fact in facts:
         if isinstance(fact.value, dict):
             yield fact.label, _text(state_text(fact.value, ", ", " "))
@@ -157,5 +157,5 @@ def _text(text: Cell) -> Text:
         return Text.assemble(_text(text.text), style=_STYLES[text.style])
     if isinstance(text, tuple | list):
         return Text("\n" if isinstance(text, list) else "").join(map(_text, text))
-    # A state is written with spaces, so that a line never breaks inside a number.
+    # A state's factors are separated by spaces, so that a long line wraps there and never inside a number.
     return Text(printable(state_text(text, ", ") if isinstance(text, dict) else text or ""))

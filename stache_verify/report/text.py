@@ -28,7 +28,7 @@ Inline = str | Styled | tuple["Inline", ...]  # the parts of a tuple follow each
 
 
 def clip(value: object, most: int) -> str:
-    """On one line, printable, and at most `most` characters long."""
+    """The value as printable text on one line, cut to at most `most` characters."""
     text = printable(reading(value)[: most + 1].replace("\n", " "))
     return text if len(text) <= most else f"{text[: most - 1]}…"
 

@@ -1,4 +1,4 @@
-"""What `attribute` returns, and what `explain` attaches. No part of it is certified."""
+"""Shapley values of the factors, which `attribute` returns and `explain` and `why` attach. They are not certified."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -26,14 +26,14 @@ class Attribution(Displayed):
     state: State
     action: Action
     measure: Measure
-    against: Action | None  # the rival action, for the measure "cd"
+    against: Action | None  # the action that `action` is compared with, if the measure is "cd"
     on: On
     source: Source
     baseline: Baseline
     scores: str  # what the values are shares of, such as "Q-values", "logits" or "indicator of the action"
     values: dict[str, float]
-    standard_errors: dict[str, float] | None  # from sampling the players' orders; None if all were computed
-    orders: int | None  # how many player orders were sampled
+    standard_errors: dict[str, float] | None  # of each value, if it is estimated by sampling; None if exact
+    orders: int | None  # how many permutations of the players were sampled; None if the values are exact
     full_value: float | None  # the explained quantity when every factor is known
     empty_value: float | None  # its value with no factor known
     groups: dict[str, tuple[str, ...]]  # the factors of each player that is a group
@@ -42,8 +42,8 @@ class Attribution(Displayed):
     background: str
     background_states: int
     background_sampled: bool
-    discount: float | None  # for "resolve" and "retrain"
-    notes: tuple[str, ...]  # whole sentences: each fallback that was taken
+    discount: float | None  # the discount factor of the return, for the sources "resolve" and "retrain"
+    notes: tuple[str, ...]  # sentences for the reader, on defaults and approximations that the computation used
     assumptions: tuple[str, ...]
     reason: str | None
     context: Context = field(repr=False, compare=False)

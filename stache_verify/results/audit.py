@@ -27,9 +27,9 @@ class BrittleState(Placed):
     radius: int
     counterfactual: Counterfactual  # of the minimal counterfactuals, one whose action costs most
     visits: float
-    cost: float | None  # of taking the counterfactual's action here, once; None without dynamics and scores
+    cost: float | None  # what is lost by taking the counterfactual's action here once; None if that is not known
     risk: float  # visits * cost / radius^2, where an unknown cost counts as 1 and a negative one as 0
-    place: Place | None = None  # of the first row of a log or a rollout that is at this state
+    place: Place | None = None  # the line, episode and step at which a log or a rollout is first in this state
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class BrittleRegion:
     region: int | None  # its number in the CSV file; None if it is unknown
     size: int | None  # of the whole region
     states: int  # how many of the ranked states lie in it
-    visits: float  # to those states
+    visits: float  # the total of the visits to those states
     risk: float  # the sum of their risks
     worst: tuple[BrittleState, ...]  # the first few, riskiest first
 
@@ -80,7 +80,7 @@ class Origins:
     log: Log
     first: Ints  # for each state, the first row that is at it
     mismatched: Ints  # the rows in the domain whose logged action is not the policy's
-    mismatched_states: Ints  # for each of those, the place of its state in the audit's table
+    mismatched_states: Ints  # for each of those, the row of the `AuditTable` that holds its state
 
 
 @dataclass(frozen=True)
@@ -93,11 +93,11 @@ class AuditTable:
     regions: Array  # numbered from 1; 0 where not known
     visits: Floats
     ranked: Ints  # the rows that have a risk, riskiest first; `flips`, `costs` and `risks` are in this order
-    flips: Ints  # the costliest action of a minimal counterfactual
+    flips: Ints  # for each ranked state, the costliest action that one of its minimal counterfactuals takes
     costs: Floats  # NaN where not known
     risks: Floats
     origins: Origins | None = None
-    controls: Floats | None = None  # a controller's outputs, or NaN; `flips` then codes which control moves
+    controls: Floats | None = None  # NaN if not known. If set, `flips` holds codes for "a control rises or falls"
 
 
 @dataclass(frozen=True)
@@ -128,17 +128,17 @@ class Audit(Displayed, Tabulated, Tested):
     undecided: int  # states that the histogram leaves out
     brittle: tuple[BrittleRegion, ...]  # the first few, riskiest first
     ranked: int  # how many states were ranked by risk
-    visits_from: Literal["log", "rollouts", "dynamics", "uniform"]  # dynamics: expected visits in an episode
+    visits_from: Literal["log", "rollouts", "dynamics", "uniform"]  # "dynamics": the expected number per episode
     cost_from: str | None  # "dynamics", or the kind of the policy's scores, such as "Q-values"
-    factors: tuple[FlippingFactor, ...]  # the factor that flips the most states first
-    rows: int | None  # of the log, or steps of the rollouts
-    log_mismatches: int | None  # None without a log that has actions
+    factors: tuple[FlippingFactor, ...]  # sorted by the number of states that each flips, most first
+    rows: int | None  # how many rows the log has, or how many steps the rollouts took
+    log_mismatches: int | None  # how many logged actions are not the policy's; None without a log that has actions
     mismatches: tuple[LogMismatch, ...]  # the first few
-    uncompared: int | None  # rows without an action, or with one that the policy could not be asked about
+    uncompared: int | None  # rows that have no logged action, or whose state the policy could not be asked about
     ignored_columns: tuple[str, ...]  # of the log
-    freeze: tuple[str, ...]  # the factors that radii and regions leave as they are
+    freeze: tuple[str, ...]  # the factors that are held fixed when radii and regions are computed
     rounding_flips: int | None  # rows whose action differs at the nearest grid state; None without rows
-    rounded_rows: int | None  # the rows that were rounded to test that: all in the domain, if the budget lasted
+    rounded_rows: int | None  # how many rows were tested for `rounding_flips`: all in the domain, if the budget lasted
     outside: int | None  # rows that lie outside the domain
     returns: tuple[float, ...] | None  # of each finished episode
     method: Literal["enumeration", "search"]
@@ -147,7 +147,7 @@ class Audit(Displayed, Tabulated, Tested):
     reason: str | None  # why something is left undecided
     assumptions: tuple[str, ...]
     context: AuditContext = field(repr=False, compare=False)
-    action_tolerance: dict[str, float] | None = None  # for controls: how far each may move without a change
+    action_tolerance: dict[str, float] | None = None  # how far each control may move and still be the same action
 
     def to_dict(self) -> Json:
         histogram = {"null" if radius is None else str(radius): n for radius, n in self.radius_histogram.items()}

@@ -1,4 +1,4 @@
-"""The command line that gives a result again, and the one that checks its certificate."""
+"""The command line that reproduces a result, and the one that checks its certificate."""
 
 import shlex
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class CommandLine:
         return _line(self.command, self.policies, *self.options)
 
     def check(self) -> str:
-        """The command that checks the certificate. For a diff of a series, it names only the first and the last."""
+        """The command that checks the certificate. For a diff of many policies, it names only the first and last."""
         policies: list[tuple[str, ...]] = [("--policy", policy) for policy in self.policies]
         flags = (f"--{keyword.replace('_', '-')}" for keyword in FOR_EACH_POLICY)
         groups = [policies, *([given for given in self.options if given[0] == flag] for flag in flags)]

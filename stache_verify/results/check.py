@@ -18,12 +18,12 @@ _SHORTFALLS = {
 class Check(Tested):
     """Accepted means that the file tells the truth, even where that truth is a violation or a partial answer.
 
-    With `retrained` it means that the file's guarantee holds for the new policy.
+    With `retrained`, accepted means that the file's guarantee also holds for the new policy.
     """
 
     status: Status  # accepted, rejected, or unknown where neither could be shown
     reason: str | None
-    claim: Any  # None if the file is no certificate. If accepted, each `vacuous` in it is the checker's own finding
+    claim: Any  # what the file claims; None if it is no certificate. If accepted, the checker set its `vacuous` flags
     kind: str | None = None
     scope: tuple[str, ...] = ()  # what was confirmed, in the checker's own words
     assumptions: tuple[str, ...] = ()  # as the checker states them, not as the file does
@@ -32,7 +32,7 @@ class Check(Tested):
     retrained: bool = False
     file: str | None = None  # the certificate's name, if a folder was checked
     certificates: tuple["Check", ...] = ()  # for a folder, the check of each
-    input_files: frozenset[Path] = field(default=frozenset(), repr=False, compare=False)  # never overwritten by a save
+    input_files: frozenset[Path] = field(default=frozenset(), repr=False, compare=False)  # saving refuses these paths
 
     @property
     def outcome(self) -> tuple[Status, str]:

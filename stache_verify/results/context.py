@@ -1,4 +1,4 @@
-"""What a report needs to know besides a result's findings. It is in no JSON, and may change between releases."""
+"""What a report needs besides a result's findings. It is left out of the JSON, and may change between releases."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,15 +12,15 @@ from stache_verify.results.call import CommandLine
 
 @dataclass(frozen=True)
 class Context:
-    """What the result is about. Each kind of result adds what only its own report shows.
+    """The domain, policies and command behind a result. Subclasses add what one kind of result's report needs.
 
-    It holds no policy and no subject, so their memory can be freed while the result is kept.
+    It holds no loaded policy and no `Subject`, so their memory can be freed while the result is kept.
     """
 
     domain: Domain  # a report lists its factors' ranges and its environment's versions
     policies: tuple[Json, ...]  # each one's kind, hash and encoding, as a certificate names them
     call: CommandLine | None = field(default=None, kw_only=True)  # None for a result that is part of another
-    input_files: frozenset[Path] = field(default=frozenset(), kw_only=True)  # never overwritten by a save
+    input_files: frozenset[Path] = field(default=frozenset(), kw_only=True)  # saving refuses these paths
 
     @classmethod
     def of(cls, subject: Subject, **own: Any) -> Self:

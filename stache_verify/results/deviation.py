@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class MoveBracket:
-    """The largest move lies between these two numbers."""
+    """A lower and an upper bound on the largest change (the "move") in one of the policy's outputs."""
 
-    at_least: float  # found, and replayed on the policy
-    at_most: float | None  # proved; None if there is no proof of any limit
+    at_least: float  # the largest change that was found, confirmed by running the policy
+    at_most: float | None  # a proved upper bound; None if none was proved
 
     @staticmethod
     def of(found: float, proved: float) -> "MoveBracket":
@@ -19,13 +19,13 @@ class MoveBracket:
 
 @dataclass(frozen=True)
 class Deviation(MoveBracket):
-    """The largest move of any control. For a policy with scores, that of the difference of any two scores."""
+    """Bounds on the largest change in any control or, for a policy with scores, in the gap between any two scores."""
 
     by_control: dict[str, MoveBracket] = field(default_factory=dict)  # empty for a policy with scores
 
     @staticmethod
     def among(found: Iterable[float], proved: Iterable[float], controls: Sequence[str] = ()) -> "Deviation":
-        """From both ends for each of the `controls`, or for each pair of scores. Infinity stands for no proof."""
+        """Combine the lower (`found`) and upper (`proved`) bounds of each control or score gap. inf means unproved."""
         found, proved = list(found), list(proved)
         whole = MoveBracket.of(max(found, default=0.0), max(proved, default=0.0))
         each = dict(zip(controls, map(MoveBracket.of, found, proved), strict=bool(controls)))

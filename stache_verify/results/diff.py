@@ -23,12 +23,15 @@ from stache_verify.space.boxes import CodeBox
 Outcome = Literal["passed", "failed", "unknown"]
 Trend = Literal["kept", "broke", "fixed", "worse", "better", "still violated", "unknown"]
 
-# Two scores are nearly tied if they differ by at most this share of the old policy's median gap between its best two.
+# In a diff, two scores are nearly tied if they differ by at most this share of the median gap between the old
+# policy's two best scores.
 NEAR_TIE = 0.1
 
 
 @dataclass(frozen=True)
 class Gate:
+    """A pass/fail condition that the user set, such as --max-changed, and whether it was met."""
+
     name: str  # "max-changed", "max-deviation", "max-return-drop" or "property: NAME"
     status: Outcome
     detail: str  # a sentence that compares what was found with what the gate allows
@@ -49,7 +52,7 @@ class ChangedState:
 
 @dataclass(frozen=True)
 class Change:
-    """The changed states that go from one action to another; for controls, such as from "torque" to "higher torque"."""
+    """The states whose action changed from `old` to `new`. For a control these read "torque" and "higher torque"."""
 
     old: Action
     new: Action
@@ -73,7 +76,7 @@ class PropertyChange:
     new_verdict: Verdict = field(repr=False)
     prop: Property = field(repr=False, compare=False)
     newly_violating: int | None = None  # states that violate it under the new policy only; None if not counted
-    witness: Witness | None = None  # for one of the newly violating states
+    witness: Witness | None = None  # shows the violation in one of the newly violating states
     reason: str | None = None  # why the violations could not be compared
 
     def to_dict(self) -> Json:
@@ -116,7 +119,7 @@ class Radii:
     shrank: int
     grew: int
     worst: tuple[Shrunk, ...]  # the largest drops first
-    boxes: tuple[str, ...]  # where it shrank: the largest few, in words
+    boxes: tuple[str, ...]  # the largest few boxes of states in which the radius shrank, in words
 
 
 @dataclass(frozen=True)
@@ -144,29 +147,29 @@ class Returns:
 
 @dataclass(frozen=True)
 class Stage:
-    """One policy of a series. A field is None if the budget did not allow computing it."""
+    """One of the policies that a diff was given. A field is None if the budget did not allow computing it."""
 
     policy: str
     changed: int | None  # how many states of the scope changed action since the previous policy
     regions: int | None  # how many regions the scope's states lie in
     largest_region: int | None
     mean_radius: float | None
-    action: Action | None = None  # this, the radius and the region are those of `Diff.state`
+    action: Action | None = None  # in `Diff.state`. `radius` and `region_size` are also measured at that state
     radius: int | None = None
     region_size: int | None = None
     region_complete: bool = False  # if not, `region_size` is a lower bound
-    properties: dict[str, Status] = field(default_factory=dict)  # this policy's verdict on each
-    gates: tuple[Gate, ...] = ()  # this policy against the first
+    properties: dict[str, Status] = field(default_factory=dict)  # this policy's verdict on each property, by name
+    gates: tuple[Gate, ...] = ()  # the pass/fail conditions, applied to this policy compared with the first
     deviation: Deviation | None = None  # from the first policy, if a gate or the scope asks for it
 
 
 @dataclass(frozen=True)
 class DiffContext(Context):
-    """The context of a diff. `policies` lists the whole series, not only the two that are compared."""
+    """The context of a diff. `policies` lists all that were given, not only the first and last, which are compared."""
 
     uncertified: str | None  # why there is no certificate
     seed: States | None  # `Diff.state` as codes
-    action_maps: tuple[ActionMap, ...]  # one for each policy on the same states, or none
+    action_maps: tuple[ActionMap, ...]  # one for each policy, all over the same states; empty if no map is drawn
     slices: tuple[PolicySlice, ...]  # drawn in place of the maps if the domain is no grid world
 
 
@@ -174,13 +177,13 @@ class DiffContext(Context):
 class Diff(Certified, Tested):
     """The first policy compared with the last. `passed` is decided by the gates, or by `status` if there are none."""
 
-    status: Status  # same, changed or unknown. Over the reals with no limit: proved, if the deviation is bounded
+    status: Status  # same, changed or unknown; or proved, if a deviation over the reals is bounded and no limit is set
     policies: tuple[str, ...]  # their names, oldest first
     over: str  # valid, reachable, rollouts, log or reals
     when: str | None
     scope: str  # a sentence that says which states were compared
     states: int | None  # None if the budget ended before the scope was known, and over the reals
-    changed: int | None  # None unless it is exact
+    changed: int | None  # how many states changed action; None unless the exact count is known
     changed_at_least: int
     changed_at_most: int | None
     witness: ChangedState | None
@@ -199,10 +202,10 @@ class Diff(Certified, Tested):
     assumptions: tuple[str, ...]
     certificate: Json = field(repr=False, compare=False)  # empty if the diff cannot be certified
     context: DiffContext = field(repr=False, compare=False)
-    action_tolerance: dict[str, float] | None = None  # for controls: how far each may move without a change
-    near_ties: NearTies | None = None  # with `max_changed`, if the old policy has scores
-    deviation: Deviation | None = None  # for controls; for scores, over the reals or with `max_deviation`
-    deviation_witness: ChangedState | None = None  # where the largest was found, with both sets of controls or scores
+    action_tolerance: dict[str, float] | None = None  # how far each control may move and still be the same action
+    near_ties: NearTies | None = None  # set only if `max_changed` was given and the old policy has scores
+    deviation: Deviation | None = None  # set for controls, and for scores if `over` is "reals" or with `max_deviation`
+    deviation_witness: ChangedState | None = None  # the state of the largest deviation, with both policies' outputs
     estimate: Estimate | None = None  # if the changes in a large scope are not counted exactly
 
     @property

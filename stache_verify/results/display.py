@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from stache_verify.claims.document import Json
     from stache_verify.runtime.files import PathLike
 
-_REPR_LINE, _REPR_VALUE = 130, 40  # characters
+_REPR_LINE, _REPR_VALUE = 130, 40  # the most characters for all the fields in a result's repr, and for one value
 
 
 class Result:
@@ -33,7 +33,10 @@ class Result:
         return json_fields(self)
 
     def to_frame(self, table: str | None = None) -> Any:
-        """A table as a pandas data frame: a list of objects in `to_dict()`, by default the first that has rows."""
+        """A pandas data frame of the list of objects under the key `table` in `to_dict()`.
+
+        By default it is the first such list that has rows, or for an audit the table that `save_csv` writes.
+        """
         return self.forms.to_frame(self, table)
 
     def _unless_input(self, path: PathLike) -> PathLike:
@@ -45,7 +48,7 @@ class Result:
 
 
 class Placed:
-    """A finding in a log. In JSON, the line, episode and step of its `place` stand among its own fields."""
+    """A finding whose `place` is a row of a log. In JSON, `place` is flattened into its line, episode and step."""
 
     def to_dict(self) -> Json:
         found: Json = {}
@@ -97,7 +100,7 @@ class Displayed(Result):
         self.forms.save_report(self, self._unless_input(path))
 
     def save_figure(self, path: PathLike, figure: str | None = None, *, caption: bool = False) -> None:
-        """Write one figure of the report (by default its first) as PDF, SVG or PNG, by the file's ending.
+        """Write one figure of the report (by default the main one) as PDF, SVG or PNG, by the file's ending.
 
         The verdict and the caption are in the file's metadata. With `caption` they are drawn too.
         """
@@ -122,5 +125,8 @@ class Tested(Result):
 
 class Tabulated(Result):
     def save_csv(self, path: PathLike) -> None:
-        """Write a row for each state, riskiest first. No cell can run as a formula in a spreadsheet."""
+        """Write a row for each state, riskiest first; under a tolerance, one for each row of the log, in its order.
+
+        No cell can run as a formula in a spreadsheet.
+        """
         self.forms.save_csv(self, self._unless_input(path))

@@ -37,8 +37,8 @@ class Bracket:
 
     inside: Slabs
     outside: Slabs
-    reached: tuple[States, States]  # the region reaches these least and greatest codes of each factor
-    limits: tuple[States, States]  # the region lies within these least and greatest codes
+    reached: tuple[States, States]  # (lows, highs): for each factor, the extreme codes of the proved members
+    limits: tuple[States, States]  # (lows, highs): the codes of a box that is proved to hold the whole region
     cells: int  # how many cells were examined
 
 
@@ -72,7 +72,10 @@ class Members:
 
 @dataclass(frozen=True)
 class Region:
-    """If it is not `complete`, `size` and `boundary` are proved lower bounds, and `size_at_most` an upper one."""
+    """How many states a region and its boundary have.
+
+    Unless `complete`, `size` and `boundary` are only proved lower bounds. `size_at_most` is a proved upper bound.
+    """
 
     size: int
     boundary: int
@@ -94,7 +97,7 @@ class Flip:
 
 @dataclass(frozen=True)
 class ActionMap:
-    """The policy's actions on a plane through the state, for drawing: one (or two) factors vary. Not certified."""
+    """The policy's action on each valid square of a grid world's map, with the other factors fixed. Not certified."""
 
     states: States
     actions: Ints
@@ -136,4 +139,4 @@ class Explanation(Certified):
     attribution: Attribution | None
     certificate: Json = field(repr=False, compare=False)
     context: ExplanationContext = field(repr=False, compare=False)
-    action_tolerance: dict[str, float] | None = None  # for controls: how far each may move without a change
+    action_tolerance: dict[str, float] | None = None  # how far each control may move and still be the same action

@@ -7,16 +7,17 @@ from stache_verify.claims.document import Json
 from stache_verify.kernel.arrays import Floats, Mask
 from stache_verify.results.proof import Share, Step, Verdict, Witness
 
-Boxes = tuple[Floats, Floats]  # the lows and the highs, each (n, k)
+Boxes = tuple[Floats, Floats]  # the lower and the upper corners, each of shape (boxes, variables)
 
 
 @dataclass(frozen=True)
 class PlantStep(Step):
-    """Its state has the plant's parameters too."""
+    """A step of a plant's run. Its `state` holds the plant's parameters as well as the factors."""
 
-    # What acts between this state and the next. With rates it may be a list, for equal parts of the period.
+    # The disturbance between this state and the next. If the plant is given as rates, it may be a list, with one
+    # entry for each equal part of the time between two decisions.
     disturbance: dict[str, float] | list[dict[str, float]] | None = None
-    time: float | None = None  # only with rates, where a trace's last state may lie between two decisions
+    time: float | None = None  # only for a plant given as rates, whose trace may end between two decisions
 
     def to_dict(self) -> Json:
         timed = {} if self.time is None else {"time": self.time}
@@ -25,7 +26,8 @@ class PlantStep(Step):
 
 @dataclass(frozen=True)
 class PlantWitness(Witness):
-    stepping: tuple[int, int, int] | None = None  # only with rates: how finely the checker integrates its run
+    # Only for a plant given as rates: how finely the checker integrates the run. See the kernel's `Stepping`.
+    stepping: tuple[int, int, int] | None = None
 
     def to_dict(self) -> Json:
         return super().to_dict() | ({} if self.stepping is None else {"stepping": list(self.stepping)})
@@ -33,25 +35,25 @@ class PlantWitness(Witness):
 
 @dataclass(frozen=True)
 class Margin:
-    """The least distance of any run from failing, in the units of the property's comparisons."""
+    """Bounds on how close any run comes to violating the property, in the units of the property's comparisons."""
 
-    at_least: float | None  # proved; None unless the property is, and asks something
-    at_most: float | None  # the least in the simulated runs; None if `when` held in none
+    at_least: float | None  # a proved lower bound; None if the property is not proved, or constrains no state
+    at_most: float | None  # the least margin seen in the simulated runs; None if `when` held in none of them
 
 
 @dataclass(frozen=True)
 class StartShare(Share):
-    """A share of the initial box, with the boxes of starts that are proved to be safe and to fail."""
+    """The share of a plant's initial box from which runs fail, with the boxes of starts proved safe or failing."""
 
     safe: Boxes | None = field(default=None, repr=False, compare=False)
     failing: Boxes | None = field(default=None, repr=False, compare=False)
 
 
 class DrawnRun(NamedTuple):
-    steps: Floats  # how many it had taken at each of its states; not whole between decisions
+    steps: Floats  # the time of each state, counted in steps; fractional between two decisions
     states: Floats
-    answers: Floats  # at each decision
-    margins: Floats  # the property's, in each state; infinite where it asks nothing
+    answers: Floats  # the policy's action or controls at each decision
+    margins: Floats  # how far each state is from violating the property; infinite where the property does not apply
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,11 +63,11 @@ class Scene:
     initial: Boxes
     named: list[int]  # the columns of the variables that the property's condition depends on
     limits: list[tuple[int, float]]  # a variable's column, and a number that the property compares it with
-    applies: tuple[Floats, Mask]  # numbers of steps, and whether `when` may hold then
+    applies: tuple[Floats, Mask]  # times, counted in steps, and for each of them whether `when` may hold
     runs: list[DrawnRun]  # some simulated runs
     witness: DrawnRun | None = None
-    tube: Boxes | None = None  # bounds on all runs: a box for the start, and for each of the `slots` of each step
-    boxes: Boxes | None = None  # a coarse cover of the proved set
+    tube: Boxes | None = None  # bounds on all runs over time: a box for the start, then `slots` boxes for each step
+    boxes: Boxes | None = None  # coarse boxes that together contain the states that the proof allows runs to reach
     slots: int = 1
     lasting: bool = False  # whether the last box of `tube` holds for all later time
 

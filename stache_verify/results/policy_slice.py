@@ -1,4 +1,4 @@
-"""What a report draws of a policy where the domain has no map. Not certified."""
+"""A policy's actions over one or two factors, which a report draws if the domain is no grid world. Not certified."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ class PolicySlice:
 
     seed: States
     columns: tuple[int, ...]
-    strides: tuple[int, ...]  # each factor is sampled once in so many values
+    strides: tuple[int, ...]  # for each of `columns`: n, if only every nth value of that factor is sampled
     actions: Ints  # indexed by the policy, and then by each factor; for a control, 0 in every valid state
     part: int = 0  # which head or control
     values: Floats | None = None  # of the control, indexed like `actions`

@@ -28,7 +28,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Witness:
-    """Where a property fails. A trace starts in an initial state, and its last step is `state`, `action`, `seen`."""
+    """Where a property fails. `trace` starts in an initial state; `state`, `action` and `seen` are its last step."""
 
     state: State
     action: Action | None
@@ -55,7 +55,7 @@ class Share:
     at_least: float
     at_most: float
     holds_where: tuple[str, ...] = ()  # large boxes in which it holds, as conditions to add to `when`
-    reason: str | None = None  # why the two ends are further apart than was asked
+    reason: str | None = None  # why `at_least` and `at_most` are further apart than the requested `gap`
 
     def claim(self) -> Json:
         return {"at_least": self.at_least, "at_most": self.at_most}
@@ -67,7 +67,7 @@ class Verdict:
     status: Status  # proved, violated or unknown
     vacuous: bool | None = None  # whether `when` is true nowhere in the scope; None if that is undecided
     violations: int | None = None  # how many states violate it; None if they were not counted
-    probability: float | None = None  # that a property with `at_least` holds; under noise, in the worst case
+    probability: float | None = None  # for a property with `at_least`: its chance of holding, under the worst noise
     witness: Witness | None = None
     reason: str | None = None  # why it is unknown
     scope: str = ""  # a sentence that says which states the verdict covers
@@ -83,7 +83,7 @@ class Verdict:
     failing: Ranks | None = field(default=None, repr=False, compare=False, kw_only=True)
 
     def claim(self) -> Json:
-        """The part that a certificate states."""
+        """The fields of this verdict that go into the certificate."""
         stated = {
             "name": self.name,
             "status": self.status.value,

@@ -18,12 +18,12 @@ def number(value: float, digits: int = 4) -> str:
 
 
 def to_digits(value: float, digits: int, up: bool) -> float:
-    """Rounded down, or `up`, to so many significant digits."""
+    """The value rounded to `digits` significant digits: upwards if `up`, and otherwise downwards."""
     return float(Context(digits, ROUND_CEILING if up else ROUND_FLOOR).create_decimal(repr(float(value))))
 
 
 def large(count: int, up: bool = False) -> str:
-    """A count, with four digits if it is a billion or more. It is rounded down, or `up` for an upper bound."""
+    """A count as text. From a billion on it is written like 1.234e9, rounded down, or `up` for an upper bound."""
     if count < 10**9:
         return f"{count:,}"
     return f"{Context(4, ROUND_CEILING if up else ROUND_FLOOR).create_decimal(count):e}".replace("+", "")
@@ -40,7 +40,7 @@ def reading(value: object) -> str:
 
 
 def precise_reading(value: object) -> str:
-    """Nine digits, which tell any two float32 apart. All digits, if nine would make the value look round."""
+    """The value to nine digits, which tell any two float32 apart, or in full if nine would make it look round."""
     if not isinstance(value, float | np.floating) or not math.isfinite(value) or _is_short(value):
         return str(value)
     rounded = f"{value:.{_TYPED_DIGITS}g}"
@@ -73,7 +73,7 @@ def sentence(text: str) -> str:
 
 
 def shares_text(least: float, most: float) -> str:
-    """Bounds on a share, as percentages of four digits. They are rounded outward, so that they stay valid."""
+    """Bounds on a share, as percentages of four digits, rounded outward. Equal bounds give one rounded percentage."""
 
     def percent(share: float, rounding: str) -> str:
         return f"{Context(4, rounding).create_decimal(str(share)).scaleb(2).normalize():f}%"

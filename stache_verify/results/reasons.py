@@ -40,7 +40,7 @@ class Reasons(Certified):
     sets_tried: int
     queries: int
     near_ties: int
-    action_tolerance: dict[str, float] | None  # for controls: how far each may move without a change
+    action_tolerance: dict[str, float] | None  # how far each control may move and still be the same action
     reason: str | None  # why it is not complete
     assumptions: tuple[str, ...]
     attribution: Attribution | None

@@ -1,4 +1,7 @@
-"""What `audit` returns under a tolerance: how far sensor error moves the outputs, and which rows it flips."""
+"""What `audit --tolerance` returns: how far sensor error moves the outputs, and which rows of a log it flips.
+
+A row "flips" if a misreading within the tolerance changes the policy's action there.
+"""
 
 from dataclasses import dataclass, field
 
@@ -18,7 +21,7 @@ from stache_verify.results.status import Status
 from stache_verify.tables.episodes import Place
 from stache_verify.tables.logs import Log
 
-SCORES = "scores"  # stands in place of a control's name, for a policy that has none
+SCORES = "scores"  # the key that is used in place of a control's name, for a policy that gives scores
 VERDICTS = ("undecided", "stable", "flippable")
 UNDECIDED, STABLE, FLIPPABLE = range(len(VERDICTS))
 
@@ -38,7 +41,7 @@ class SensorFlips:
     tolerance: float
     alone: int  # rows that its error flips while the other sensors read true
     with_others: int  # rows that no sensor was found to flip alone, and whose witness misreads this one
-    moves: dict[str, float]  # by control, or for "scores": the largest move that its error alone was found to cause
+    moves: dict[str, float]  # by control (or "scores"): the largest change that its error alone was seen to cause
     fault: FaultKind | None = None  # given an environment: its costliest fault within the tolerance
     drop: float | None = None  # how far that fault lowers the mean return; tested, not proved
 
@@ -50,7 +53,7 @@ class SensorGroup:
     group: str  # such as "joint_*"
     sensors: tuple[str, ...]
     tolerance: float
-    moves: dict[str, float]  # as for one sensor, with all of these off at once
+    moves: dict[str, float]  # like `SensorFlips.moves`, with all the sensors of the group misread at once
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ class Period:
 
 @dataclass(frozen=True)
 class FlipRun(Placed):
-    """Successive, nearly equal flippable rows of one episode. The state and the flip are those of the costliest.
+    """Successive flippable rows of one episode with nearly equal states. The costliest row stands for them all.
 
     For controls without an action tolerance, every row whose controls can move counts as flippable here.
     """
@@ -93,13 +96,13 @@ class RowTable:
     verdicts: Array  # UNDECIDED, STABLE or FLIPPABLE
     answered: Mask  # whether the policy was asked about the row
     answers: Array  # the action's code, or the controls
-    flips: Array  # the action or controls under the row's costliest misreading; one that flips it comes first
-    seen: Floats  # (rows, sensors): that misreading. It is the true reading if none was found that has a cost
+    flips: Array  # the action or controls under the misreading in `seen`
+    seen: Floats  # (rows, sensors): the costliest misreading found, preferring one that flips; else the true reading
     alone: Mask  # (rows, sensors): whether that sensor's error alone flips the row
-    needed: Mask  # (rows, sensors): the errors that a flip still has, once those that it can do without are dropped
+    needed: Mask  # (rows, sensors): which sensors the row's flip still misreads once its needless errors are removed
     costs: Floats  # NaN where not known
     found: Floats  # (rows, controls), or (rows, 1) for scores: the largest move that the policy was seen to make
-    proved: Floats  # likewise: the kernel's upper bound on the move, or infinity
+    proved: Floats  # shaped like `found`: the kernel's upper bound on the move, or infinity
 
     @property
     def misread(self) -> Mask:
@@ -112,12 +115,12 @@ class SensorAuditContext(Context):
     table: RowTable
     ranks: Ints  # for each row: the rank by cost of its `FlipRun`, from 1; 0 if the row is in none
     mismatched: Ints  # the rows whose logged action is not the policy's
-    uncompared: Ints  # the rows whose logged action was not compared with it
+    uncompared: Ints  # the rows with a logged action that could not be compared with the policy's
 
 
 @dataclass(frozen=True)
 class SensorAudit(Displayed, Tabulated, Tested):
-    """The status is "violated" after a mismatch or a failed gate, else "unknown" if a row is undecided.
+    """The status is "violated" if a gate fails or `log_mismatches` is not 0, else "unknown" if a row is undecided.
 
     For controls without an action tolerance nothing flips, and a row is undecided if its deviation has no proved limit.
     """
@@ -130,7 +133,7 @@ class SensorAudit(Displayed, Tabulated, Tested):
     findings: tuple[FlipRun, ...]  # the first few, costliest first
     runs: int  # how many `FlipRun`s there are in all
     cost_from: str | None  # "controls", or the kind of the policy's scores
-    sensors: tuple[SensorFlips, ...]  # the costliest first if that was measured, else by flips and then by moves
+    sensors: tuple[SensorFlips, ...]  # sorted by return lost if that was measured, else by `alone`, then by `moves`
     groups: tuple[SensorGroup, ...]  # empty if no two sensors belong together
     periods: tuple[Period, ...]
     gates: tuple[Gate, ...]
@@ -148,11 +151,11 @@ class SensorAudit(Displayed, Tabulated, Tested):
     assumptions: tuple[str, ...]
     context: SensorAuditContext = field(repr=False, compare=False)
     faults: tuple[SensorFault, ...] = ()  # as in a `Simulation`; empty unless an environment was given
-    joint_bias: JointBias | None = None  # given an environment: the costliest that was found
+    joint_bias: JointBias | None = None  # given an environment: the constant sensor errors found to lose most return
 
     @property
     def outcome(self) -> Outcome:
-        """What the exit code says. A gate may pass in spite of undecided rows, but never in spite of a mismatch."""
+        """Sets the exit code. A gate can pass with undecided rows, but a logged action that differs always fails."""
         found = {gate.status for gate in self.gates} or {"unknown" if self.status == "unknown" else "passed"}
         return "failed" if self.log_mismatches or "failed" in found else "unknown" if "unknown" in found else "passed"
 

@@ -55,7 +55,7 @@ def finding(prop: Property, verdict: Verdict) -> str:
 
 
 def margin_text(verdict: PlantVerdict) -> str:
-    """The margin as a sentence, or nothing if neither of its ends is known."""
+    """A sentence on how close the runs come to violating the property; empty if neither bound on that is known."""
     least, most = verdict.margin.at_least, verdict.margin.at_most
     parts = [] if least is None else [f"at least {least:g} (proved)"]
     parts += [] if most is None else [f"at most {to_digits(most, 3, up=True):g} (simulated)"]

@@ -31,7 +31,7 @@ class SimulatedProperty:
     name: str
     status: Literal["passed", "failed", "unknown"]  # unknown: the episodes show neither a pass nor a failure
     episodes: int
-    episodes_in_scope: int  # in which `when` held at some step
+    episodes_in_scope: int  # how many episodes had a step at which `when` held
     failures: int  # how many episodes failed
     failure_rate_at_most: float  # the one-sided 95% Clopper-Pearson bound, with the undecided episodes as failures
     seed: int | None  # of the first failure
@@ -89,7 +89,7 @@ class Simulation(Displayed, Tested):
     status: Status  # violated if a property failed; unknown if one is undecided or the budget ran out; else tested
     env: str | None  # the environment's id; None for a plant without one, or if time ran out before it was created
     plant: bool  # whether the episodes are runs of the domain's plant
-    episodes: int  # that were finished
+    episodes: int  # how many episodes were finished
     mean_return: float | None
     return_interval: Interval | None  # the 95% confidence interval of the mean
     properties: tuple[SimulatedProperty, ...]
@@ -108,5 +108,6 @@ class Simulation(Displayed, Tested):
 
     def to_dict(self) -> Json:
         played = [{"seed": each.seed, "return": each.total, "steps": each.steps} for each in self.played]
-        first: Json = {"status": self.status.value, "evidence": LABEL, "faults": []}  # `to_frame` picks the first list
+        # "faults" is placed before the other lists, since `to_frame` by default takes the first list that has rows.
+        first: Json = {"status": self.status.value, "evidence": LABEL, "faults": []}
         return first | json_fields(self, played=played)

@@ -1,4 +1,4 @@
-"""What `explain` returns for a raw reading with a tolerance."""
+"""What `explain --tolerance` returns: how much sensor error the action at one unrounded state withstands."""
 
 from dataclasses import dataclass, field
 
@@ -25,10 +25,10 @@ class Tolerance(Certified):
     radius_at_least: float
     radius_at_most: float | None
     box: dict[str, tuple[float, float]] | None  # where the action is proved to hold; may exceed the domain's ranges
-    whole_range: bool  # the box holds the whole range of these sensors
+    whole_range: bool  # whether `box` covers the whole range of every sensor in `scale`
     flip: Json | None  # the "state" and "action" of the nearest change found, confirmed by running the policy
     reason: str | None
     assumptions: tuple[str, ...]
     certificate: Json = field(repr=False, compare=False)
     context: Context = field(repr=False, compare=False)
-    action_tolerance: dict[str, float] | None = None  # for controls: how far each may move without a change
+    action_tolerance: dict[str, float] | None = None  # how far each control may move and still be the same action

@@ -14,7 +14,7 @@ Ending = Literal["terminated", "repeat", "outside", "steps", "budget"]
 
 @dataclass(frozen=True)
 class Tube(Displayed):
-    """A trajectory, with the explanation of each step. It ends before a terminal state or the first repeat."""
+    """A trajectory, with the explanation of each step. It ends before a terminal state or a repeated state."""
 
     status: Status  # proved, or unknown if the budget ended first
     steps: tuple[Explanation, ...]
@@ -26,7 +26,7 @@ class Tube(Displayed):
     assumptions: tuple[str, ...]
     queries: int
     context: Context = field(repr=False, compare=False)
-    action_tolerance: dict[str, float] | None = None  # for controls: how far each may move without a change
+    action_tolerance: dict[str, float] | None = None  # how far each control may move and still be the same action
 
     def to_dict(self) -> Json:
         return json_fields(self, steps=[_step(step) for step in self.steps])

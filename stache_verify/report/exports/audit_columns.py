@@ -17,7 +17,8 @@ from stache_verify.tables.logs import Log
 
 T = TypeVar("T")
 
-_MOST_UNASKED = 100_000  # rows for states that the policy was not asked about; writing more could overrun a time limit
+# States that the policy was not asked about are left out if there are more than this: writing them takes too long.
+_MOST_UNASKED = 100_000
 
 logger = logging.getLogger("stache_verify")
 
@@ -29,7 +30,7 @@ class Column:
     in_csv: Callable[[Any], Any] | None = None  # replaces `decode` in a CSV file
 
     def decoded(self, decode: Callable[[Any], Any], dtype: Any = None) -> Array:
-        """`decode` of each number. It is called once for each distinct one."""
+        """Apply `decode` to every entry of `numbers`, calling it only once for each distinct value."""
         distinct, which = np.unique(self.numbers, return_inverse=True)
         return np.array([decode(code) for code in distinct.tolist()], dtype)[which]
 
@@ -98,7 +99,7 @@ def _action_columns(result: Audit, rows: Ints) -> dict[str, Column]:
 
 
 def _finding_columns(result: Audit, rows: Ints, start: int) -> dict[str, Column]:
-    """What the audit found for these rows of its table, the first of which has place `start` in the ranking."""
+    """The radius, region, risk, etc. of these rows of the table. `start` is the first row's index in the risk order."""
     table, domain = result.context.table, result.context.domain
 
     def padded(ranked_values: Array, unranked: float) -> Array:

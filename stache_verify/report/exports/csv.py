@@ -16,7 +16,7 @@ from stache_verify.runtime.errors import printable
 from stache_verify.runtime.files import PathLike, write_atomically
 
 _FORMULA = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")  # some programs read full-width signs as ASCII
-_ROWS = 4096  # of a log at a time; each has many more cells than a state
+_ROWS = 4096  # rows of a log written in one batch; fewer than for states, since each row has many more cells
 
 
 def save(result: Audit | SensorAudit, path: PathLike) -> None:
@@ -24,7 +24,7 @@ def save(result: Audit | SensorAudit, path: PathLike) -> None:
     batches = state_columns(result, BATCH) if isinstance(result, Audit) else row_columns(result, _ROWS)
     for index, columns in enumerate(batches):
         if index == 0:
-            content.write("\ufeff".encode() + lines([map(safe, columns)]))  # the mark tells Excel that this is UTF-8
+            content.write("\ufeff".encode() + lines([map(safe, columns)]))  # the BOM tells Excel that this is UTF-8
         content.write(lines(zip(*map(_cells, columns.values()), strict=True)))
     write_atomically(path, content.getvalue())
 

@@ -33,13 +33,13 @@ def row_columns(result: SensorAudit, batch: int) -> Iterator[dict[str, Column]]:
             "rank": Column(np.where(listed[rows], context.ranks[rows], np.nan), in_csv=rounded),
             **_deviations(result, rows),
         }
-        if result.tolerance is None:  # nothing flips
+        if result.tolerance is None:  # controls without an action tolerance: no move counts as a change of action
             del found["verdict"], found["flips_alone"]
         yield renamed_apart(place_columns(log, rows), state) | state | renamed_apart(found, state)
 
 
 def _deviations(result: SensorAudit, rows: Ints) -> dict[str, Column]:
-    """Both ends of the deviation, and of each control's. They keep every digit; an unproved end is blank."""
+    """Lower and upper bounds on each row's deviation, overall and by control, unrounded. An unproved bound is blank."""
     if result.deviation is None:
         return {}
     table, columns = result.context.table, {}
@@ -61,7 +61,7 @@ def _values(factor: Factor, values: Floats) -> Column:
 
 
 def _answers(result: SensorAudit, answers: Array, known: Mask) -> Column:
-    """Several controls share one cell, as a list."""
+    """The policy's answers as one column, blank where not `known`. Several controls share one cell, as a list."""
     domain = result.context.domain
     if domain.controls is None:
         name = domain.action.value if domain.action else int

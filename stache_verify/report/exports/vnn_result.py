@@ -1,6 +1,6 @@
 """The result file of the VNN competition: one word, and after `sat` the inputs and outputs of the witness.
 
-For VNN-LIB 2.0 those are written as the standard prints an assignment: each tensor's declaration, then its values.
+For VNN-LIB 2.0 the witness is written in that standard's format: each tensor's declaration, then its values.
 """
 
 from decimal import Decimal
@@ -36,7 +36,7 @@ def save_undecided(reason: str, path: PathLike) -> None:
 
 
 def _input(factor: Factor, value: float) -> str:
-    """A fixed input is written as the file fixes it."""
+    """An input's value as text. An input that the VNN-LIB file fixes to one decimal is written as exactly that."""
     return exact_text(factor.low) if factor.size == 1 and "/" not in exact_text(factor.low) else _in_full(value)
 
 

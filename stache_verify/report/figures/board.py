@@ -130,7 +130,7 @@ class Board:
             self.legend[label] = (self.legend[label], sample) if label in self.legend else sample
 
     def write(self, point: Iterable[float], text: str, size: float, role: str = "ink", **options: Any) -> Text:
-        """Write a text. One that may reach outside the panels needs `in_layout=True`, or it is cropped."""
+        """Write text at a point. Text that may reach outside the panels needs `in_layout=True`, or it is cropped."""
         options = {"ha": "center", "va": "center_baseline", "rotation_mode": "anchor", "in_layout": False, **options}
         x, y = point
         return self.figure.text(x, y, text, transform=self._transform, size=size, color=colour(role), **options)

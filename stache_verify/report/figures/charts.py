@@ -1,6 +1,6 @@
 """Bar charts. Each bar is labelled with its value, so a chart can be read without telling colours apart.
 
-Every view imports this module, so it does not import matplotlib: it only calls methods of the figure that it is given.
+Terminal summaries load this module, so it does not import matplotlib: it only calls methods of the figure it is given.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ Legend = dict[str, Any]  # by label: a matplotlib artist to show as the sample, 
 Draw = Callable[["Figure"], Legend | None]
 
 _ROW = 26
-_NOTED_COLUMNS = 16  # with more upright bars than this, only those not in the default colour get a note
+_NOTED_COLUMNS = 16  # with more upright bars than this, `Bar.note` is written only on bars that are not blue
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def bars(rows: Sequence[Bar], length: float = 200) -> Draw:
 
 
 def titled_bars(charts: Mapping[str, Sequence[Bar]], length: float) -> Draw:
-    """Charts with the same rows, side by side."""
+    """Horizontal bar charts side by side, each under its title. They must have the same row labels."""
 
     def draw(figure: Figure) -> None:
         size = (length, _ROW * max(map(len, charts.values())))

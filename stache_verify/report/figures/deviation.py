@@ -1,4 +1,4 @@
-"""Figures of a deviation under sensor error: each control's bracket along a log, and which sensor moves which."""
+"""Figures of how far sensor error moves each control: row by row along a log, and sensor by sensor."""
 
 from __future__ import annotations
 
@@ -15,14 +15,17 @@ from stache_verify.report.text import clip
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_SPANS = 150  # a longer log is drawn in so many spans, each with the largest value of its rows
-_SHADES = ("paper", "blue-tint", "blue-fill", "orange-tint")  # for each quarter of the largest move, from the least
+_SPANS = 150  # a log with more rows than this is grouped into this many bars, each showing its rows' largest value
+_SHADES = ("paper", "blue-tint", "blue-fill", "orange-tint")  # for 0-25%, 25-50%, ... of the largest move
 
 
 def brackets_along(
     lines: Ints, unit: str, brackets: Mapping[str, tuple[Floats, Floats]], limits: Mapping[str, float]
 ) -> Draw:
-    """A panel for each name, with its found and proved ends in each row. `limits` are the action tolerances."""
+    """A panel for each control, with the largest move found and the proved bound on it, in each row of the log.
+
+    `brackets` maps a control to those two arrays, and `limits` maps it to its action tolerance.
+    """
 
     def draw(figure: Figure) -> Legend:
         starts, keys = np.unique(np.arange(_SPANS) * len(lines) // _SPANS), Legend()
@@ -56,7 +59,7 @@ def brackets_along(
 
 
 def move_grid(sensors: Sequence[str], controls: Sequence[str], moves: Floats, texts: Sequence[Sequence[str]]) -> Draw:
-    """A shaded cell for each sensor and control, with its text."""
+    """A heat map of `moves`, with a row for each sensor and a column for each control. `texts` labels the cells."""
 
     def draw(figure: Figure) -> None:
         (axes,) = panels(figure, (56 * len(controls), 20 * len(sensors)))

@@ -39,7 +39,7 @@ _TURNS = np.linspace(0, 2 * np.pi, 20, endpoint=False)
 _BROKEN_RING = Symbol(lines(*np.column_stack([np.cos(_TURNS), np.sin(_TURNS)]).reshape(-1, 2, 2)), "orange", width=1.5)
 
 _NO_ACTION = -1
-# The least width of a square, in points, on which each of these is drawn.
+# The least width of a square, in points, at which symbols, numbers and words are drawn on it.
 _SYMBOLS_FROM, _NUMBERS_FROM, _WORDS_FROM = 11, 24, 46
 
 
@@ -94,7 +94,7 @@ class WorldBoard(Board):
         return self.origins[panel] + (np.array(square) + 0.5) * self.cell
 
     def frame(self, busy: Mask, *, labelled: bool = True) -> None:
-        """Draw grid lines, terrain symbols, fences and axes. On a `busy` square the symbol moves to a corner."""
+        """Draw grid lines, terrain symbols, fences and axes. On a `busy` square, terrain moves to a corner."""
         cell, layout = self.cell, self.layouts[0]
         if cell >= _SYMBOLS_FROM:
             self.rules()
@@ -126,14 +126,14 @@ class WorldBoard(Board):
                 self.label_side(side, name, [(at + 0.5, str(at)) for at in range(0, count, every)])
 
     def actions(self, taken: Ints) -> None:
-        """An arrow for an action that moves, and a word or a number for any other."""
+        """Draw each square's action: an arrow if it moves the agent, and otherwise its name or number."""
         labels = self.domain.action and self.domain.action.labels
         for action in np.unique(taken[taken != _NO_ACTION]).tolist() if self.cell >= _SYMBOLS_FROM else ():
             points, name = self.centres(taken == action), clip(labels[action] if labels else action, 20)
             if any(move := self.layouts[0].moves.get(action, (0, 0))):
                 symbol = Symbol(_arrow(-np.array(move), np.array(move), 0.6), "ink", width=1.8 if self.cell > 30 else 1)
                 self.stamp(points, symbol, 0.19 * self.cell, name="arrows")
-                self.legend[f"{name} "] = symbol.sample()  # the space keeps it apart from terrain of the same name
+                self.legend[f"{name} "] = symbol.sample()  # the space stops a clash with a terrain's label
             elif self.cell >= _WORDS_FROM:
                 for point in points:
                     self.write(point, clip(name, 8), min(11, self.cell / 5))
@@ -172,7 +172,7 @@ def map_columns(domain: Domain, layout: GridMap) -> tuple[int, int]:
 
 
 def layout_at(domain: Domain, state: State | States, known: GridMap) -> GridMap:
-    """The map in this state, or an empty map as large as the known one if the domain has none there."""
+    """The map in this state. If the domain has no map for the state, an empty map of the same size as `known`."""
     codes = nearest_codes(domain, state) if isinstance(state, dict) else state
     return domain.grid_map(codes) or replace(known, terrain={}, landmarks={}, fences=(), facing=None)
 
@@ -207,7 +207,7 @@ def radius_map(domain: Domain, layout: GridMap, plane: AuditMap, figure: Figure)
 
 
 def changed_maps(domain: Domain, layout: GridMap, planes: Mapping[str, ActionMap], figure: Figure) -> Legend:
-    """A map for each titled policy. A square is marked where its action differs from that in the map before."""
+    """A map for each policy in `planes`, keyed by title. Actions that differ from the map before are marked."""
     columns = 1 if layout.width > 2 * layout.height else min(len(planes), 3)
     board = WorldBoard(figure, domain, [layout] * len(planes), columns, 330 if len(planes) <= 2 else 235, gap=30)
     taken = np.concatenate([board.taken(plane) for plane in planes.values()])
@@ -230,7 +230,7 @@ def path_map(
     loop: int | None,
     figure: Figure,
 ) -> Legend:
-    """A path on the map. `ringed` is a step to circle, and its label. With `loop`, the path returns to that step."""
+    """A path on the map. `ringed` is a step to circle, and its label. `loop` is the step that the path returns to."""
     board, path = WorldBoard(figure, domain, [layout]), [_square(layout, step.state) for step in steps]
     visits: dict[Square, list[int]] = {}
     for number, square in enumerate(path):

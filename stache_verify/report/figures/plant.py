@@ -1,4 +1,8 @@
-"""A plant's runs in phase planes and over time, with the proved set, the limits and a witness. And its safe starts."""
+"""Figures of a plant: its runs in phase planes and over time, and the starts that are proved safe or failing.
+
+The "proved set" is the states that the proof allows runs to reach. A "limit" is a number that the property compares a
+variable with, such as 0.2 in `angle < 0.2`.
+"""
 
 import math
 from typing import Any
@@ -26,7 +30,10 @@ _LIMITS: dict[str, Any] = {"label": "the property's limits", "gid": "limits", "z
 
 
 class PlantFigures:
-    """Unless `proved`, the shaded set is only what the proof reached. The factors in the property come first."""
+    """Draws the runs for one property, with the factors that the property names first.
+
+    If `proved`, the shaded set contains every run. Otherwise it shows only how far the unfinished proof got.
+    """
 
     def __init__(self, plant: Plant, scene: Scene, proved: bool) -> None:
         self.plant, self.scene, self.width = plant, scene, len(plant.space)
@@ -72,7 +79,7 @@ class PlantFigures:
         return _legend(figure)
 
     def margins(self, figure: Figure) -> Legend:
-        """The distance of the simulated runs from failing, which also shows a limit on a sum of several factors."""
+        """Plot each run's distance from failing. Unlike the other figures, this shows a limit on a sum of factors."""
         (axes,) = panels(figure, _TIME_SIZE, 1, _GAP)
         lines = [self._timed(run.steps, np.where(np.isfinite(run.margins), run.margins, np.nan)) for run in self._runs]
         self._show_time(axes, _show_range(axes, "y", "margin", np.append(np.vstack(lines)[:, 1], 0), [0]))
@@ -95,7 +102,7 @@ class PlantFigures:
         return _legend(figure)
 
     def _partner(self, column: int) -> int:
-        """The other factor that goes into this one's equation most, in the simulated runs: usually its speed."""
+        """The factor to plot this one against: the one that best predicts its change in the runs, usually its speed."""
         others = [other for other in range(self.width) if other != column]
         used = self.plant.next.select([self.plant.next.results[column]]).used
         spread = np.ptp(np.vstack([*self.scene.initial, *(run.states for run in self._runs)]), axis=0)
@@ -129,7 +136,7 @@ class PlantFigures:
                 axes.plot(*line, marker=marker, markersize=3, color=colour("red"), clip_on=False, **_LIMITS)
 
     def _plane_limits(self, axes: Axes, across: list[float], up: list[float]) -> None:
-        """Two limits on each axis make a rectangle. They are dashed if they apply only at some times."""
+        """Draw the limits as lines, or as a rectangle if each axis has two. Dashed, unless they apply at all times."""
         style: dict[str, Any] = {"color": colour("red"), **_LIMITS}
         if not self.scene.applies[1].all():
             style |= {"linestyle": "--", "label": "the property's limits, while `when` holds"}
@@ -140,7 +147,7 @@ class PlantFigures:
             axes.plot(across if boxed else axes.get_xlim(), [limit] * 2, **style)
 
     def _lines(self, axes: Axes, lines: list[Floats]) -> None:
-        """A line for each simulated run, and perhaps a last one for the witness."""
+        """Draw `lines`: one for each simulated run, followed by one for the witness if there is a witness."""
         if sampled := lines[: len(self.scene.runs)]:
             collection = LineCollection(list(map(_thinned, sampled)), color=colour("blue"), linewidth=0.6)
             axes.add_collection(collection, autolim=False).set(label="simulated runs", gid="sample runs")
@@ -152,7 +159,10 @@ class PlantFigures:
 
 
 def safe_starts(plant: Plant, share: StartShare, figure: Figure) -> Legend:
-    """The decided starts, in the plane of the two variables that were halved most. The others are at their middles."""
+    """Draw the starts that are proved safe or failing, over the two variables that the search split most finely.
+
+    The other variables are fixed at the middles of their initial ranges.
+    """
     low, high = as_floats(plant.initial)
     boxes = [np.hstack(own) if own else np.zeros((0, 2 * len(low))) for own in (share.safe, share.failing)]
     widths = np.subtract(*np.split(np.vstack(boxes), 2, axis=1)[::-1]).sum(axis=0)
@@ -173,7 +183,7 @@ def safe_starts(plant: Plant, share: StartShare, figure: Figure) -> Legend:
 
 
 def _show_range(axes: Axes, side: str, name: str, values: Floats, limits: list[float]) -> list[float]:
-    """Give the "x" or the "y" axis a range that holds the values, and the limits that are near. Returns those."""
+    """Fit the "x" or "y" axis to the values and to the limits that are near them. Returns the limits that it shows."""
     low, high = values[np.isfinite(values)].min(), values[np.isfinite(values)].max()
     room = _FAR * (high - low) or math.inf
     limits = [limit for limit in limits if low - room <= limit <= high + room]

@@ -23,7 +23,7 @@ _VISIT = Symbol(RING.shape, "paper", "muted", 0.5)
 def policy_panels(
     domain: Domain, plane: PolicySlice, shading: Shading, titles: Mapping[int, str], figure: Figure
 ) -> Legend:
-    """A panel for each policy whose position is a key of `titles`. Changes from the previous panel are hatched."""
+    """A panel for each policy whose index is a key of `titles`. Changes from the previous panel are hatched."""
     policies, factors = list(titles), [domain.space.factors[column] for column in plane.columns]
     axes = [
         BinnedAxis.binned(c, 0, f.size - 1, n) for c, f, n in zip(plane.columns, factors, plane.strides, strict=True)

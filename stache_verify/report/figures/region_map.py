@@ -16,8 +16,8 @@ from stache_verify.report.text import clip
 from stache_verify.results.explanation import Explanation
 
 _SMALL_MAP = 20  # a map with more squares than this along a side is too detailed to repeat in each panel
-_SIDES = {1: 320, 2: 220, 3: 180, 4: 155, 5: 140, 6: 120}  # panels in a row or column: points per side
-_STRIP = (560, 44)  # the size of a panel over one factor
+_SIDES = {1: 320, 2: 220, 3: 180, 4: 155, 5: 140, 6: 120}  # a panel's side in points, by panels per row or column
+_STRIP = (560, 44)  # the width and height, in points, of a panel that shows only one factor
 
 
 def region_map(result: Explanation, layout: GridMap, figure: Figure) -> Legend:

@@ -51,7 +51,7 @@ class Shading:
 
 
 def _by_value(name: str, planes: Sequence[PolicySlice]) -> Shading:
-    """Use the smallest round step for which there are enough colours. If both signs occur, zero is the palest."""
+    """Colour a control by its value, in the finest round steps that fit the palette. With both signs, 0 is palest."""
     values = np.concatenate([plane.values[plane.actions != NOT_VALID] for plane in planes if plane.values is not None])
     least, most, half = float(values.min()), float(values.max()), len(LEVELS) // 2
     if both_signs := least < 0 < most:

@@ -17,7 +17,7 @@ from stache_verify.results.explanation import Explanation, Region
 from stache_verify.space.space import Space
 
 _MOST_MOVED = 4  # a figure varies at most four factors: two within a panel, and two between panels
-_SHOWN_WHOLE = 16  # a factor with more values than this is shown only around the region
+_SHOWN_WHOLE = 16  # a factor with more values than this is drawn only over the part of its range near the region
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Slice(NamedTuple):
 
 @dataclass(frozen=True)
 class PanelLimits:
-    """The most that one figure holds."""
+    """The most bins and panels that one figure of a region may have."""
 
     bins: int  # along each side of a panel
     across: int  # how many panels stand in a row
@@ -81,7 +81,7 @@ def counterfactual_states(result: Explanation) -> States:
 
 
 class _Nearby:
-    """The states of a set that differ from the seed in a few of the given columns, and in no other."""
+    """The states in `ranks` that a slice can show: those that differ from the seed only in a few of `columns`."""
 
     def __init__(self, space: Space, seed: States, columns: Sequence[int], ranks: Ranks) -> None:
         codes: dict[int, Ints] = {}

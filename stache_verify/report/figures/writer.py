@@ -22,7 +22,7 @@ _STYLE = {
     "font.size": 12,
     "font.sans-serif": ["DejaVu Sans"],  # the font that comes with matplotlib
     "text.parse_math": False,  # a dollar sign in a user's name is not a formula
-    "svg.fonttype": "none",  # text stays text
+    "svg.fonttype": "none",  # write text as <text> elements, not as outlines
     "pdf.fonttype": 42,  # TrueType: journals refuse the Type 3 fonts that matplotlib embeds by default
     "path.snap": False,
     # The axes fill the figure. Their labels and the legend lie outside it, and the picture is widened to fit.
@@ -45,14 +45,14 @@ _STYLE = {
     **dict.fromkeys(("axes.edgecolor", "xtick.color", "ytick.color", "legend.labelcolor"), colour("muted")),
 }
 _PNG_SCALE = 2
-_LEGEND_COLUMN = 125  # a legend gets one column for every so many points of the figure's width
+_LEGEND_COLUMN = 125  # the width in points of one column of a legend, which sets how many columns it gets
 _WIDE = 600  # on a narrow screen, a figure that is wider than this scrolls and does not shrink
 _PAGE_MARGIN, _FILE_MARGIN = 3, 16
 _NEEDLESS_IN_PATH = re.compile(r"(?<=\.\d)\d+|\s+(?=[A-Za-z])|(?<=[A-Za-z])\s+")  # extra decimals and spaces
 
 
 def file_bytes(draw: Draw, kind: str, description: str, caption: tuple[str, str] | None = None) -> bytes:
-    """`kind` is "svg", "png" or "pdf". `caption` is a text to write above the figure, and one for below."""
+    """The figure as a file of this `kind`: "svg", "png" or "pdf". `caption` is (text above it, text below it)."""
     metadata = {
         "svg": {"Title": description, "Creator": None, "Date": None},
         "png": {"Description": description, "Software": None},

@@ -1,1 +1,1 @@
-"""What is said of each kind of result. A module has the name of the result's module, and a function `view`."""
+"""The wording of the reports. For each kind of result in `results/NAME.py`, `NAME.view` builds its `Document`."""

@@ -23,7 +23,7 @@ def nowhere(tolerance: Amounts, states: str = "valid state", change: str | None 
 
 
 def instead(old: Action, new: Action, tolerance: Amounts) -> str:
-    """The new action. Of heads or controls, only those that change: "torque=1.66 (-0.266)"."""
+    """The new action as text. For heads or controls it names only those that changed: "torque=1.66 (-0.266)"."""
     if not (isinstance(old, dict) and isinstance(new, dict)):
         return str(new)
     if tolerance is None:
@@ -40,7 +40,7 @@ def quoted(action: Action) -> str:
 
 
 def change(old: Action, new: Action, tolerance: Amounts) -> str:
-    """Such as "left → right". Of heads or controls, only those that change: "torque 1.93 → 1.66"."""
+    """A change of action: "left → right". For heads or controls, only those that changed: "torque 1.93 → 1.66"."""
     if not (isinstance(old, dict) and isinstance(new, dict)):
         return f"{old} → {new}" if tolerance is None else str(new)  # for controls, `new` reads like "higher torque"
     style = "" if tolerance is None else "z.6g"

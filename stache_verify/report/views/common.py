@@ -17,7 +17,7 @@ _STEPS_AT_EACH_END = 20
 
 
 def tally(statuses: Sequence[str], order: Sequence[str]) -> str:
-    """Such as "2 violated, 1 proved"."""
+    """How often each status occurs, in the given order: "2 violated, 1 proved"."""
     return ", ".join(f"{count:,} {word}" for word in order if (count := statuses.count(word)))
 
 
@@ -31,7 +31,7 @@ def undecided(reason: str | None) -> Styled | None:
 
 
 def moves(old: State, new: State, units: Mapping[str, str] | None = None) -> Inline:
-    """Such as "col 1 → 2, row 0 → 1", with each change marked and followed by its text in `units`."""
+    """The factors that differ between two states: "col 1 → 2, row 0 → 1". `units` has text to append, by factor."""
     parts: list[Inline] = []
     for name in (name for name in old if old[name] != new[name]):
         parts += [", ", f"{name} ", marked(f"{reading(old[name])} → {reading(new[name])}"), (units or {}).get(name, "")]

@@ -1,4 +1,4 @@
-"""A deviation in words and as a table. A found end is rounded down and a proved end up, so both stay true."""
+"""Bounds on how far outputs move, as text and tables. Lower bounds are rounded down and upper ones up, to stay true."""
 
 from stache_verify.report.document import Fact, Table
 from stache_verify.results.deviation import Deviation, MoveBracket
@@ -16,7 +16,7 @@ def proved_text(value: float | None) -> str:
 
 
 def bracket_text(move: MoveBracket) -> str:
-    """Such as "0.513 to 1.3", or "at least 0.513" if no limit is proved."""
+    """The two bounds as text: "0.513 to 1.3", or "at least 0.513" if no upper bound is proved."""
     found = found_text(move.at_least)
     return f"at least {found}" if move.at_most is None else f"{found} to {proved_text(move.at_most)}"
 

@@ -70,7 +70,7 @@ def view(result: Diff) -> Document:
 
 
 def _decision(result: Diff) -> str:
-    """What the gates decide. Of several policies only the last counts, so an earlier failure is pointed out."""
+    """The gates' outcome, as a sentence. Only the last policy decides it, so a failure of an earlier one is noted."""
     decision = _DECISIONS[result.outcome]
     if not (others := sum(outcome_of(stage.gates) != "passed" for stage in result.evolution[1:-1])):
         return decision.capitalize()
@@ -179,7 +179,7 @@ def largest_text(result: Diff) -> str:
 
 
 def _verdicts(result: Diff) -> Block:
-    """A column for each property and each other gate, with the deviation."""
+    """For more than two policies: a table with a row for each, and columns for its properties, gates and deviation."""
     stages = result.evolution if len(result.policies) > 2 else ()
     if not any(stage.gates or stage.deviation for stage in stages):
         return None

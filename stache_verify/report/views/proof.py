@@ -152,7 +152,7 @@ def path_figure(
 ) -> Figure | None:
     """A path, drawn on the grid world's map. None if the domain has no map.
 
-    `ringed` is a step's number and a label. That step is circled and labelled, and the map is drawn as it is then.
+    `ringed` is a step's number and a label. That step is circled and labelled, and the map is that of its state.
     """
     from stache_verify.report.figures.grid_world import nearest_codes, path_map
 

@@ -12,7 +12,7 @@ from stache_verify.report.views.common import effort, undecided, without_bounds
 from stache_verify.results.readable import reading
 from stache_verify.results.reasons import Names, Reasons
 
-_NAMED = 12  # factors in one sentence
+_NAMED = 12  # the most factors that one sentence names; the rest are only counted
 _DRAWN_SETS, _DRAWN_FACTORS, _LISTED_SETS = 12, 32, 200
 
 
@@ -39,7 +39,7 @@ def view(result: Reasons) -> Document:
 
 
 def _because(result: Reasons) -> str:
-    """Such as ", because row = 0 and passenger = Y, whatever the rest", from the smallest sufficient set."""
+    """The smallest sufficient set, as the end of a sentence: ", because row = 0 and col = 1, whatever the rest"."""
     held = result.sufficient[0] if result.sufficient else result.best_sufficient
     if held is None:
         return ", for no reason that is proved yet"

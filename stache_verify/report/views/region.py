@@ -37,7 +37,7 @@ def fact(region: Region) -> Fact:
 
 
 def _extents(region: Region) -> list[tuple[str, str, str]]:
-    """For a region too large to list: each free factor, a range that the region spans, and one that it stays in."""
+    """For a region too large to list, by unfrozen factor: (name, range that it reaches, range that it stays within)."""
     bracket, frame, found = region.members.bracket, region.members.frame, []
     for i, factor in enumerate(frame.space.factors):
         if bracket is not None and i not in frame.frozen:
@@ -90,7 +90,7 @@ def _pictures(result: Explanation, region: Region) -> Iterator[Block]:
         plane = pair if index == 0 and has_map else sorted(pair)
         name = "region:" + ",".join(names[i] for i in plane) if index else "region"
         figures.append(_figure(name, result, slicer, plane, columns, limits if index else _FULL))
-    if figures and not (result.context.action_map is not None and len(names) == 2):  # the map shows both factors
+    if figures and not (result.context.action_map is not None and len(names) == 2):  # else the grid map shows it all
         yield FigureChoice(figures)
     if len(ranked) > _FACTORS:
         listed = f"The list has the {_FACTORS} factors that flip the action soonest, of {len(ranked):,}."
@@ -114,7 +114,7 @@ def pair_figure(result: Explanation, name: str) -> Figure | None:
 
 
 def _ranked_columns(result: Explanation) -> list[int]:
-    """The factors that can vary, in the order to draw them: the map's two, then those that flip the action soonest."""
+    """The factors that can vary, in the order to draw them: a grid map's axes, then those nearest to a flip."""
     space, layout = result.context.domain.space, result.context.domain.grid_map(result.context.seed)
     mapped = [] if layout is None else [space.column(layout.x_factor), space.column(layout.y_factor)]
     changes = np.count_nonzero(counterfactual_states(result) != result.context.seed, axis=0)

@@ -33,7 +33,7 @@ _UNDECIDED = " The pale part of a bar is the undecided rows."
 
 
 def view(result: SensorAudit) -> Document:
-    within = tuple(fault for fault in result.faults if fault.fault != "stuck")  # a stuck sensor passes any tolerance
+    within = tuple(fault for fault in result.faults if fault.fault != "stuck")  # a stuck sensor exceeds any tolerance
     sections: list[Block] = [bias_section(result.joint_bias), fault_section(within)]
     moves: Block = list(moves_sections(result, result.deviation)) if result.deviation and result.rows else None
     if result.tolerance is not None:
@@ -82,7 +82,7 @@ def _share(part: int, whole: int) -> str:
 
 
 def _share_range(found: int, undecided: int, whole: int) -> str:
-    """The share of rows that flip, from none to all of the undecided rows flipping, such as "3% to 40%"."""
+    """The share of rows that flip, such as "3% to 40%". The low end counts no undecided row, and the high end all."""
     if undecided == whole:
         return "undecided"
     least, most = _share(found, whole), _share(min(found + undecided, whole), whole)
@@ -165,7 +165,7 @@ def _costliest(result: SensorAudit) -> Section:
 
 
 def change_text(run: FlipRun) -> str:
-    """Such as "left → right". For controls, only the one that moves most: "knee -0.12 → 0.39"."""
+    """The change of action: "left → right". For controls, only the one that moves most: "knee -0.12 → 0.39"."""
     old, new = run.action, run.flips_to
     if not (isinstance(old, dict) and isinstance(new, dict) and run.deviation and run.deviation.by_control):
         return f"{old} → {new}"
@@ -174,7 +174,7 @@ def change_text(run: FlipRun) -> str:
 
 
 def misreadings(run: FlipRun) -> list[str]:
-    """For each sensor that is off, such as "vy -0.21 → -0.16"."""
+    """The true and the seen value of each misread sensor, as text such as "vy -0.21 → -0.16"."""
     return [f"{name} {_moved(was, run.seen[name])}" for name, was in run.state.items() if was != run.seen[name]]
 
 

@@ -38,7 +38,7 @@ def moves_sections(result: SensorAudit, deviation: Deviation) -> Iterator[Block]
 
 
 def _summary(result: SensorAudit, brackets: dict[str, MoveBracket]) -> Iterator[Block]:
-    """A row for each control: its bracket, the row of its largest move, and what the main sensors or groups do."""
+    """A table by control: bounds on its move, where in the log it moves most, and how far the main sensors move it."""
     table = result.context.table
     causes = {each.group: each.moves for each in result.groups} or {each.sensor: each.moves for each in result.sensors}
     shown = sorted(causes, key=lambda name: -max(causes[name].values()))[: _CAUSES if len(causes) > 1 else 0]
@@ -68,7 +68,7 @@ def _grid(result: SensorAudit, controls: list[str]) -> Figure:
     by_name = {each.sensor: each for each in result.sensors[:_DRAWN_SENSORS]}
     sensors = [by_name[name] for name in result.context.domain.space.names if name in by_name]
     moves = np.array([[each.moves[name] for name in controls] for each in sensors])
-    decimals = int(np.clip(1 - np.floor(np.log10(moves.max() or 1)), 0, 6))  # two digits of the largest
+    decimals = int(np.clip(1 - np.floor(np.log10(moves.max() or 1)), 0, 6))  # enough for 2 digits of the largest move
     texts = [[f"{move:.{decimals}f}" for move in row] for row in moves]
     caption = "The largest move in any row that was found with only one sensor off. Larger moves are shaded."
     if len(sensors) < len(result.sensors):
