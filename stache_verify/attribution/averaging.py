@@ -1,4 +1,7 @@
-"""The sources that describe a given policy: a coalition's value is a mean of its scores over a background."""
+"""The value of a coalition of factors for a given policy: the policy's mean score when only those factors are seen.
+
+The mean is over a background, which is a weighted set of states that supply the unseen factors.
+"""
 
 from functools import cached_property
 
@@ -14,14 +17,14 @@ _NUMBERS = 1 << 22  # how many factor values may be held in memory at once
 
 
 class Interventional:
-    """Fills the unseen factors from each background state in turn. Mixed states that are not valid are dropped."""
+    """Fills the unseen factors from each background state in turn, and drops the mixed states that are not valid."""
 
     def __init__(self, space: Space, background: Background, score: Score, tick: Tick) -> None:
         self.space, self.background, self.score, self.tick = space, background, score, tick
         self._dropped = self._mixes = self._emptied = 0
 
     def means(self, state: States, own: float, seen: Mask) -> Floats:
-        """The mean score for each coalition, a row of `seen`. `own` is the score of `state` itself."""
+        """The mean score for each coalition, given as a row of the mask `seen`. `own` is the score of `state`."""
         means, partial = np.full(len(seen), own), np.flatnonzero(~seen.all(axis=1))
         states, weights = self.background.states, self.background.weights
         step = max(1, _NUMBERS // states.size)
@@ -51,7 +54,7 @@ class Interventional:
 
 
 class Conditional:
-    """The mean over the background states that agree on the seen factors; where none does, `fallback`."""
+    """Averages over the background states that match the state on the seen factors. If none does, asks `fallback`."""
 
     def __init__(self, background: Background, fallback: Interventional, bins: int) -> None:
         self.background, self.fallback, self.bins = background, fallback, bins
@@ -67,7 +70,8 @@ class Conditional:
         return np.where(self._binned, states * self.bins // self.fallback.space.sizes, states)
 
     def means(self, state: States, own: float, seen: Mask) -> Floats:
-        # Group the background states by the factors in which they differ from the state: that decides every match.
+        # Group the background states by the factors in which they differ from `state`. A group matches a coalition
+        # exactly when the coalition sees none of those factors.
         differs, which = np.unique(
             np.packbits(self._bins(self.background.states) != self._bins(state), axis=1), axis=0, return_inverse=True
         )

@@ -20,14 +20,14 @@ _STARTS_PER_PAIR = 16  # listing an initial state costs about a sixteenth of one
 
 @dataclass(frozen=True)
 class Background:
-    kind: str  # as in `Attribution.background`
+    kind: str  # where the states come from: "valid", "reachable", "visited", "log" or "rollouts"
     states: States  # distinct and valid, in rank order
     weights: Floats  # positive, and summing to 1
     sampled: bool = False
     notes: tuple[str, ...] = ()
 
     def thinned(self, space: Space, effort: AttributionEffort) -> "Background":
-        """Itself if it is small enough, else a seeded sample of it."""
+        """This background if it has at most `effort.listed` states, else a seeded sample of it."""
         if len(self.states) <= effort.listed:
             return self
         random = np.random.default_rng(effort.seed)
@@ -71,21 +71,21 @@ class BackgroundSurvey:
         )
 
     def default(self) -> Background:
-        """The reachable states if they can be listed within the effort, else the valid ones."""
+        """The reachable states if at most `effort.pairs` state-action pairs reveal them all, else the valid states."""
         if self.domain.dynamics is None:
             return self.valid()
         found = self._reachable(self.effort.pairs)
         return found or self.valid().noting("The reachable states are too many to list here, so valid ones stand in.")
 
     def reachable(self) -> Background:
-        """Uniform over the states in which an episode can act, under any actions."""
+        """Equal weights on all non-terminal states that some sequence of actions reaches."""
         if (found := self._reachable(limits.MODEL_PAIRS)) is None:
             raise too_large(self.domain, "Use --background valid, or a log.")
         return found
 
     def _reachable(self, pairs: int) -> Background | None:
         dynamics = self.domain.require_dynamics("a background of reachable states")
-        if hasattr(dynamics, "reachable_ranks"):  # known in closed form, and too many to hold as states
+        if hasattr(dynamics, "reachable_ranks"):  # the dynamics list them directly, as ranks to save memory
             ranks = dynamics.reachable_ranks()
             if sampled := len(ranks) > self.effort.listed:
                 ranks = np.random.default_rng(self.effort.seed).choice(ranks, self.effort.sample, replace=False)
@@ -96,15 +96,15 @@ class BackgroundSurvey:
     def starts(self, dynamics: Dynamics, pairs: int) -> tuple[States, Floats] | None:
         """The initial states and their probabilities; None if there may be too many to list.
 
-        A built-in with very many valid states is assumed to have too many initial ones. A user's domain often starts in
-        a few states of a vast space, so that is assumed of it only in a quick attribution.
+        A built-in environment with very many valid states is assumed to have too many initial ones. A user's domain
+        often starts in a few states of a vast space, so it gets that assumption only when `effort.quick` is set.
         """
         most = _STARTS_PER_PAIR * min(pairs, 1 << 18)
         assumed = self.effort.quick or (self.domain.has_env and self.domain.origin["source"] == "builtin")
         return None if assumed and self.space.size > most and self.sample.count > most else dynamics.initial()
 
     def model(self, dynamics: Dynamics, pairs: int) -> TransitionModel | None:
-        """The model of all that any actions reach from the initial states; None if it is too large."""
+        """The transition model of all reachable states; None if it has more than `pairs` state-action pairs."""
         if self._model is None and self.domain.action and (starts := self.starts(dynamics, pairs)):
             start = self.space.unrank(dynamics.reachable_ranks()) if hasattr(dynamics, "reachable_ranks") else starts[0]
             self._model = explore(self.space, dynamics, start, every_action(self.domain.action.size), pairs, self.tick)

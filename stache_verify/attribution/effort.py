@@ -13,8 +13,8 @@ ORDERS = 128
 BACKGROUND_STATES = 10_000
 
 _LEAST_SAMPLE = 200
-_LEAST_EXACT_BACKGROUND = 16  # with fewer states than this, a quick attribution samples orders instead
-_LEAST_QUERIES = 1024  # enough for every state of a small domain, whatever the policy
+_LEAST_EXACT_BACKGROUND = 16  # `explain` evaluates all coalitions only if it can afford this many states for each
+_LEAST_QUERIES = 1024  # queries allowed however slow the policy is: enough for every state of a small domain
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class AttributionEffort:
     orders: int | None  # how many orders of the players to sample; None to evaluate all coalitions
     listed: int  # a background of up to this many states is taken whole
     sample: int  # how many states are drawn from a larger background
-    sampling_work: int  # the limit on the work of `sample_valid`, in expression nodes times rows
+    sampling_work: int  # the limit on the work of `sample_valid`: nodes of the `valid` expression times states tested
     pairs: int  # the most state-action pairs to explore for a background that the user did not name
     seed: int = 0
     quick: bool = False  # whether it is for the cheap attribution that `explain` attaches
@@ -35,7 +35,7 @@ QUICK_LOOK = AttributionEffort(None, BACKGROUND_STATES, sample=1024, sampling_wo
 def full_effort(
     oracle: Oracle | None, players: int, orders: int | None, size: int | None, seed: int
 ) -> AttributionEffort:
-    """For `attribute`. Where there are many coalitions, a background that must be sampled gets fewer draws."""
+    """The effort for the command `attribute`. The more coalitions there are, the smaller the background's sample."""
     sample = size or BACKGROUND_STATES
     if size is None and oracle is not None:
         coalitions = 1 << players if orders is None else orders * players

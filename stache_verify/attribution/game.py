@@ -1,7 +1,8 @@
 """The Shapley game: its players, and the weights that each measure gives to the actions' scores.
 
 Vanilla is the action's score. The counterfactual difference (CD) subtracts another action's score, and its average
-(ACD) the mean of all the others. All three are linear in the scores, so a source needs one number for a state.
+(ACD) the mean of all the others. All three are linear in the scores, so each state needs only one number: the
+weighted sum of its scores.
 """
 
 from collections.abc import Iterable, Mapping
@@ -33,7 +34,7 @@ class Players:
 
 @dataclass(frozen=True)
 class Game:
-    """v(C) is the sum of `weights` times the scores of `actions`."""
+    """What is attributed: the scores of `actions`, summed with `weights`. v(C) is that sum when only C is seen."""
 
     action: int
     against: int | None
@@ -43,7 +44,10 @@ class Game:
 
 @dataclass(frozen=True)
 class Successor:
-    """For an attribution on V, v(C) sums `weight` times the value of `state` when only C is seen."""
+    """A next state, for an attribution on state values (--on v).
+
+    v(C) is the sum, over the successors, of `weight` times the value of `state` when only the factors C are seen.
+    """
 
     weight: float
     state: States
@@ -108,7 +112,7 @@ def game_of(measure: Measure, action: int, against: int | None, scores: Floats |
 
 
 def successors_of(game: Game, dynamics: Dynamics, state: States) -> list[Successor]:
-    """The true successors under the game's actions, each once."""
+    """The distinct next states under the game's actions, weighted by the action's weight times the probability."""
     if not len(game.actions):
         return []
     moves = dynamics.step(np.tile(state, (len(game.actions), 1)), game.actions)

@@ -1,7 +1,7 @@
 """The actions of a game. An action combines one choice for each head, and its score is the sum of theirs.
 
-For logits that is the combination's own logit. A game about one head counts that head's score alone. A plain action
-counts as one head, and so does a list of controls.
+If the scores are logits, that sum is the logit of the combination. When one head is explained, only its score counts.
+A policy without heads is treated as having one. The "joined scores" are all heads' scores, concatenated in order.
 """
 
 from dataclasses import dataclass
@@ -21,12 +21,12 @@ class Combinations:
 
     @cached_property
     def parts(self) -> Ints:
-        """(combinations, heads): each head's action."""
+        """Each head's action in each combination, as an array of shape (combinations, heads)."""
         return head_actions(np.arange(np.prod(self.sizes)), self.sizes)
 
     @cached_property
     def _columns(self) -> Ints:
-        """(combinations, heads): the column of the joined scores that holds each head's action."""
+        """Like `parts`, but with each head's action given as its column in the joined scores."""
         return self.parts + [columns.start for columns in head_columns(self.sizes)]
 
     @property
@@ -40,7 +40,7 @@ class Combinations:
         return np.asarray(joined[self._columns].all(axis=1))
 
     def rivals_of(self, action: int) -> Mask:
-        """The action itself and those that it is compared with. The other heads keep their actions."""
+        """A mask of `action` and those it is compared with: all, or those that differ only in the explained head."""
         differs = self.parts != self.parts[action]
         return np.ones(len(differs), bool) if self.head is None else ~np.delete(differs, self.head, axis=1).any(axis=1)
 
@@ -49,7 +49,7 @@ class Combinations:
         return actions if self.head is None else self.parts[actions, self.head]
 
     def weighing(self, game: Game) -> tuple[Ints, Floats]:
-        """The game, as columns of the joined scores and their weights."""
+        """The columns of the joined scores that the game sums, and the weight of each."""
         columns = self._counted[game.actions]
         weights = np.bincount(columns.ravel(), np.repeat(game.weights, columns.shape[1]))
         return np.flatnonzero(weights), weights[weights != 0]

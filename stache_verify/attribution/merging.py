@@ -1,7 +1,7 @@
-"""The sources that describe the task: the values that an agent would learn if it saw only a coalition of factors.
+"""Attribution to the task, not to a policy: the values that an agent would learn if it saw only some of the factors.
 
-States that it cannot tell apart are merged, equally weighted. `resolve` solves the merged model by value iteration;
-`retrain` learns it by tabular Q-learning, as the paper trains an agent for each coalition.
+States that the agent cannot tell apart are merged, equally weighted. `resolve` solves the merged model by value
+iteration; `retrain` learns it by tabular Q-learning, as the paper trains an agent for each coalition.
 """
 
 from dataclasses import dataclass
@@ -23,7 +23,8 @@ from stache_verify.space.listing import count_states, valid_states
 _DISCOUNT = 0.99  # where the domain gives none
 _CONVERGED = 1e-12
 _MOST_SWEEPS, _LEAST_SWEEPS, _SWEEP_WORK = 100_000, 5000, 1 << 32
-# Quasi-random draws: irrational strides spread each pair's draws evenly, with far less noise than independent ones.
+# Quasi-random draws for Q-learning: each sweep adds these irrational numbers to the last draws, modulo 1. That spreads
+# the draws for each state and action evenly, with far less noise than independent draws have.
 _STRIDES = np.array([(5**0.5 - 1) / 2, 2**0.5 - 1])[:, None, None]
 
 
@@ -51,7 +52,7 @@ def resolve(model: TransitionModel, merged: Array, discount: float, tick: Tick) 
 
 
 def retrain(model: TransitionModel, merged: Array, discount: float, tick: Tick, sweeps: int, seed: int) -> Floats:
-    """In each sweep, every merged state tries every action once, from one of its states drawn at random.
+    """Q-learning. In each sweep, every merged state tries every action once, from one of its states drawn at random.
 
     Step sizes fall as 1/k, slowly enough for rewards to propagate over about 1 / (1 - discount) steps. The result is
     the mean over the second half of the sweeps. That running mean also picks the greedy action, since the maximum of
@@ -129,7 +130,7 @@ class TaskValuation(Valuation):
         return _Solution(seen, keys, retrain(*problem, self.request.sweeps, self.survey.effort.seed))
 
     def _q_values(self, solution: _Solution, state: States) -> Floats:
-        """One row of Q-values, or none if no episode acts in a state that looks like this one."""
+        """The state's Q-values as one row; no rows if no non-terminal state of the model matches its seen factors."""
         position, found = locate(solution.keys, self.space.key(state[None] * solution.seen))
         return solution.q[position[found]]
 

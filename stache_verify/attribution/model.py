@@ -13,21 +13,22 @@ from stache_verify.kernel.arrays import BATCH, Array, Floats, Ints, States, Tick
 from stache_verify.space.space import Space
 from stache_verify.space.statemap import ABSENT
 
-Choice = Callable[[States], Ints]  # (n, m): the actions to follow from each state
+Choice = Callable[[States], Ints]  # from n states to the m actions to follow from each, as an (n, m) array
 
 
 @dataclass(frozen=True)
 class TransitionModel:
-    """`pair`, `successor` and `probability` have an entry for each outcome that does not end the episode.
+    """A sparse table of transitions between n states, with m actions in each.
 
-    With m actions per state, pair i is action i % m of state i // m.
+    `pair`, `successor` and `probability` have an entry for each outcome that does not end the episode. `pair` numbers
+    the outcome's state and action: pair i is action i % m of state i // m.
     """
 
     states: States  # those in which an action is taken
     terminal: States  # those that are entered only by terminating
-    reward: Floats  # (n, m), expected
+    reward: Floats  # (n, m): the expected reward of each state and action
     pair: Array
-    successor: Array  # a row of `states`
+    successor: Array  # the next state, as an index into `states`
     probability: Floats
 
     def transitions(self) -> Any:
@@ -45,7 +46,7 @@ def every_action(count: int) -> Choice:
 def explore(
     space: Space, dynamics: Dynamics, start: States, choose: Choice, most: int, tick: Tick
 ) -> TransitionModel | None:
-    """Everything that follows from the distinct states `start`, or None if that is more than `most` pairs."""
+    """The model of what is reachable from the distinct states `start`; None past `most` state-action pairs."""
     width = choose(start[:1]).shape[1]
     if len(start) * width > most:
         return None

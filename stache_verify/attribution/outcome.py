@@ -22,7 +22,7 @@ _DIGITS = 13  # significant digits kept of the largest value; the rest is roundi
 def attribution_of(
     subject: Subject, valuation: Valuation, players: Players, action: int | None, against: int | None
 ) -> Attribution:
-    """Without `action`, the best one is explained. A spent budget gives a result with a `reason` and no values."""
+    """Explain `action`, by default the best one. If the budget runs out, the result has a `reason` and no values."""
     request, notes = valuation.request, list[str]()
     shares = reason = None
     controls, returns = subject.domain.controls, subject.domain.action
@@ -111,7 +111,7 @@ def _game(subject: Subject, valuation: Valuation, action: int | None, against: i
 
 
 def _available(valuation: Valuation, count: int) -> Mask:
-    """A policy's mask may bar actions, and so may a domain, as Minesweeper does its opened squares."""
+    """The actions that neither the policy's mask nor the domain bars. Minesweeper bars its opened squares."""
     available = np.ones(count, bool) if valuation.allowed is None else valuation.allowed
     if hasattr(valuation.domain, "available_actions"):
         available = available & valuation.domain.available_actions(valuation.state)

@@ -8,8 +8,8 @@ from stache_verify.results.attribution import Baseline, Measure, On, Source
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError, choices, require_whole
 
-BINS = 10  # for a real factor, under the source `conditional`
-SWEEPS = 5000  # of Q-learning, under the source `retrain`
+BINS = 10  # with --source conditional, two values of a real factor match if they share one of this many bins
+SWEEPS = 5000  # with --source retrain, how many times Q-learning tries each state and action
 NAMED_BACKGROUNDS = ("reachable", "valid", "visited")
 
 
@@ -47,7 +47,7 @@ class Request:
 
     @property
     def of_task(self) -> bool:
-        """Whether it describes the task rather than a given policy."""
+        """Whether the values come from solving the task itself, and not from a given policy's scores."""
         return self.source in ("resolve", "retrain")
 
     @property

@@ -1,8 +1,8 @@
 """All the valid states where they are few, else a seeded uniform sample, in bounded work however sparse they are.
 
-Conditions that share no factor are sampled alone. For each, boxes are split until rejection sampling inside them is
-affordable, or they are small enough to list; both are exactly uniform. Only if the work runs out first does a random
-walk from a known state stand in, and the result says so.
+The domain's `valid` is divided into conditions that share no factor, and each is sampled separately. For each, boxes
+are split until rejection sampling inside them is affordable, or they are small enough to list; both are exactly
+uniform. If the work runs out first, a random walk from a known valid state is used, and the result says so.
 """
 
 import math
@@ -16,7 +16,7 @@ from stache_verify.kernel.listing import independent_parts
 from stache_verify.space.space import Space
 
 _PILOT = 256  # draws that estimate the share of valid states in the boxes
-_CALL_ROWS = 1000  # an array operation's fixed cost, in rows
+_CALL_ROWS = 1000  # the fixed cost of one NumPy call is about that of processing this many states
 _INTERVAL_COST = 8  # evaluating the condition on one box, by intervals, costs as much as on this many states
 _NUMBERS = 1 << 23  # how many factor values may be held in memory at once
 _WALK_STEPS = 64  # the length of a random walk, for each factor
@@ -31,7 +31,10 @@ class Sample:
 
 
 def sample_valid(space: Space, known: States, most: int, size: int, work: int, seed: int, tick: Tick) -> Sample:
-    """Every valid state if there are at most `most`, else `size` draws. `work` counts expression nodes times rows."""
+    """Every valid state if there are at most `most`, else `size` draws.
+
+    `known` is any valid state. `work` limits the number of states tested times the nodes of the `valid` expression.
+    """
     random, parts = np.random.default_rng(seed), independent_parts(space.valid.root)
     found: list[tuple[list[int], Sample]] = []
     nodes = sum(part.count for part in parts)
@@ -58,7 +61,7 @@ def sample_valid(space: Space, known: States, most: int, size: int, work: int, s
 
 
 class _Sampler:
-    """For one condition. Its samples hold only the columns that the condition reads."""
+    """Samples the states that meet one condition. The samples hold only the factors that the condition reads."""
 
     def __init__(
         self, space: Space, condition: Condition, known: States, random: np.random.Generator, work: int, tick: Tick
@@ -66,7 +69,7 @@ class _Sampler:
         self.condition, self.known, self.random, self.tick = condition, known, random, tick
         self.columns = sorted(condition.root.columns)
         self.sizes = space.sizes[self.columns]
-        # How many states it may evaluate the condition on.
+        # The work limit, as a number of states on which the condition may be evaluated.
         self.rows = max(work // (condition.root.count + len(self.columns)), 16 * _CALL_ROWS)
         self.batch = _NUMBERS // len(space)
 
@@ -92,7 +95,7 @@ class _Sampler:
 
     def _widened(self, codes: Ints) -> States:
         """Whole states, with zeros in the columns that the condition does not read."""
-        states = np.zeros((len(self.known), len(codes)), np.int64).T  # a condition reads column by column
+        states = np.zeros((len(self.known), len(codes)), np.int64).T  # column-major, as a condition reads it
         states[:, self.columns] = codes
         return states
 

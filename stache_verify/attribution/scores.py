@@ -1,4 +1,4 @@
-"""One float64 for a state, from the policy: the game's weighted scores, a control, or the state's value."""
+"""The number that an attribution averages over states: a weighted sum of scores, a control, or the state's value."""
 
 from collections.abc import Callable
 
@@ -12,10 +12,10 @@ from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.policies.policy import Output
 from stache_verify.runtime.errors import PolicyError
 
-Score = Callable[[States], Floats]  # for valid states
+Score = Callable[[States], Floats]  # one number for each state; the states must be valid
 
 _REMEMBERED_STATES = 1 << 23
-_ROWS, _SLOW_ROWS = 4096, 64  # rows between two checks of the time limit
+_ROWS, _SLOW_ROWS = 4096, 64  # states between checks of the time limit; fewer if asked one state at a time
 
 
 def game_score(oracle: Oracle, game: Game, heads: Combinations) -> Score:

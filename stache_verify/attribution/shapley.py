@@ -8,7 +8,7 @@ import numpy as np
 
 from stache_verify.kernel.arrays import Floats, Mask
 
-Worth = Callable[[Mask], Floats]  # v(C) for each row of (coalitions, players)
+Worth = Callable[[Mask], Floats]  # from a (coalitions, players) mask to the value v(C) of each coalition C
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Shares:
 
 
 def exact_shares(worth: Worth, players: int) -> Shares:
-    """Each coalition is evaluated once."""
+    """The exact Shapley values, from one evaluation of every coalition."""
     numbers = np.arange(1 << players)
     coalitions = (numbers[:, None] >> np.arange(players)) & 1 == 1
     v, sizes = worth(coalitions), coalitions.sum(axis=1)
@@ -33,7 +33,7 @@ def exact_shares(worth: Worth, players: int) -> Shares:
 
 
 def sampled_shares(worth: Worth, players: int, orders: int, seed: int) -> Shares:
-    """The orders depend on the seed and the sizes alone, so all games share them."""
+    """Estimate the Shapley values from random orders of the players. One seed gives every game the same orders."""
     places = np.random.default_rng(seed).permuted(np.tile(np.arange(players), (orders, 1)), axis=1)
     prefixes = (places[:, None, :] < np.arange(players + 1)[:, None]).reshape(-1, players)
     packed = np.packbits(prefixes, axis=1)

@@ -1,4 +1,4 @@
-"""From a request to each coalition's value: what every source offers, and the two that explain a given policy."""
+"""The value v(C) of each coalition C of factors: the interface of every --source, and its form for a given policy."""
 
 import os
 from abc import ABC, abstractmethod
@@ -21,7 +21,7 @@ from stache_verify.space.actions import head_sizes
 
 
 class Valuation(ABC):
-    """Gives the coalitions' values. Its attributes record what was used, and are filled in as the work goes on."""
+    """Gives the coalitions' values. As it works, its attributes record the scores, background and discount used."""
 
     scores: str
     background = ""

@@ -1,4 +1,4 @@
-"""The background of visited states: the policy's expected visits, from the model or from the real environment."""
+"""A background that weights states by how often the policy visits them: by the dynamics, in rollouts, or in a log."""
 
 from dataclasses import replace
 from typing import Any

@@ -54,7 +54,7 @@ def _scalar(text: str) -> Any:
 
 
 class Arguments:
-    """The untrusted arguments for a built-in domain. It reads each one that it knows, and then calls `finish`."""
+    """A built-in domain's untrusted arguments. The domain's builder reads each that it knows, then calls `finish`."""
 
     def __init__(self, env_id: str, given: Mapping[str, Any] | None) -> None:
         if not isinstance(given, Mapping | None):
@@ -65,7 +65,7 @@ class Arguments:
         self.changed: dict[str, Any] = {}  # the arguments that differ from their defaults, as JSON
 
     def read(self, key: str, default: Any, convert: Callable[[Any], Any], wanted: str) -> Any:
-        """One argument's value. `convert` gives it as JSON, or raises ValueError or TypeError."""
+        """One argument's value. `convert` gives it as JSON, or raises; the error message then asks for `wanted`."""
         self._known.append(key)
         if key not in self._given:
             return default

@@ -1,6 +1,6 @@
 """Conformance: seeded rollouts of the real environment, and a domain's dynamics compared with them.
 
-A rollout can only refute. What passes stays an assumption, and results say so.
+Rollouts can show that the dynamics are wrong, never that they are right. So results still list them as an assumption.
 """
 
 import copy
@@ -24,13 +24,15 @@ TOLERANCE = 1e-5  # the user's arithmetic may be float32 on one side and float64
 
 _DYNAMICS_STEPS = 4000
 _EPISODE_STEPS = (3, 12, 33, 200)  # lengths, used in turn: short episodes try many starts, and long ones get far
-_DEVIATIONS = 6.5  # Hoeffding: correct probabilities fail one test with a chance of 2 exp(-6.5^2 / 2), about 1e-9
+# In n trials, an event's count may differ from the expected one by this many times sqrt(n) / 2. By Hoeffding's
+# inequality, correct probabilities fail one such test with a chance of at most 2 exp(-6.5^2 / 2), about 1e-9.
+_DEVIATIONS = 6.5
 
 
 @dataclass(frozen=True)
 class _Moment:
     values: Floats  # the state, unrounded
-    observation: Any  # what the `view` gave, if there is one
+    observation: Any  # the observation after the `view` given to `random_rollouts`; None without a view
     action: int | None  # the action that led here; None after a reset
     terminated: bool = False
 
@@ -62,7 +64,7 @@ def random_rollouts(real: Environment, returns: Actions, steps: int, view: View 
 
 
 def _moves(returns: Actions, env: Any) -> EnvActions | None:
-    """The translation of our actions for `env.step`. None if actions are to be sampled from its action space.
+    """The translation of our actions for `env.step`. None if actions are to be sampled from `env.action_space`.
 
     Sampling lets us test an encoding even if the user's own code converts the policy's actions for the environment.
     """

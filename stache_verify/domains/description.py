@@ -62,7 +62,7 @@ def needs_code(description: Any) -> bool:
 def describes(domain: Domain, description: Any) -> str | None:
     """The first difference between the domain and a description, in words; None if there is none.
 
-    Library versions do not count, nor does a file's hash where one side has no file.
+    Library versions are ignored. So is the hash of a Python domain's source file, if either side has no hash.
     """
     if not isinstance(description, dict):
         return "the certificate's domain is not a JSON object"
@@ -115,7 +115,7 @@ def _encodings(description: Any) -> list[str]:
 
 
 def _factor(description: Any, number: int) -> Factor:
-    """Read it as a domain file's factor. In a certificate, whole values without `real` have nothing between them."""
+    """A factor from a certificate. One of whole values that does not say `real` is read as `real = false`."""
     if not isinstance(description, dict):
         raise _malformed("factors")
     table = {"values" if key in ("labels", "numbers") else key: value for key, value in description.items()}

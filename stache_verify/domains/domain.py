@@ -83,15 +83,16 @@ class Domain:
         self.space = Space(factors, valid, _checked_shorthands(shorthands))
         self.action, self.controls = read_action(actions), read_controls(controls)
         self._require_free_names()
-        for shorthand in self.space.shorthands:  # a fault in one is reported now, not at its first use
+        for shorthand in self.space.shorthands:  # parse each, to report a fault now and not at its first use
             self.space.expression(f"{shorthand} == {shorthand}", f"the shorthand {shorthand}", self.returns)
         self.assumptions = (assumptions,) if isinstance(assumptions, str) else tuple(assumptions)
         self.encoding: str | None = None  # the name that the user gave with --encoding
-        self.origin: dict[str, Any] = {"source": "python", "sha256": None}  # the first keys of `describe()`
+        self.origin: dict[str, Any] = {"source": "python", "sha256": None}  # where it came from, for `describe()`
         # The cause and the remedy, for the message that a task needs dynamics and the domain has none.
         self.no_dynamics = "it gives none. Pass `dynamics=` and `initial=` to its Domain"
-        self.views: Mapping[str, View] = {}  # by encoding: a function that gives it from the real environment
-        self.map: GridMap | Callable[[States], GridMap] | None = None  # of a grid world; a function if it changes
+        # For each encoding's name, a function that computes that observation from the real environment.
+        self.views: Mapping[str, View] = {}
+        self.map: GridMap | Callable[[States], GridMap] | None = None  # a grid world's map, fixed or by state
 
         if plant is not None and (dynamics is not None or initial is not None):
             raise InputError(
@@ -128,7 +129,7 @@ class Domain:
 
     @property
     def returns(self) -> Actions:
-        """What a policy returns here."""
+        """What a policy returns in this domain: its controls, or else its actions."""
         return self.controls or self.action
 
     @property
@@ -137,7 +138,7 @@ class Domain:
         return "domain" if self.name == "domain" else f"domain {self.name}"
 
     def with_other_states(self, space: Space) -> "Domain":
-        """A copy on another space. It has no dynamics, plant or environment, since those were of this one."""
+        """A copy on another space. It has no dynamics, plant or environment, since those belong to the old space."""
         other = copy.copy(self)
         other.space, other._dynamics, other.plant, other._environment = space, None, None, None
         return other
@@ -192,7 +193,10 @@ class Domain:
         return self._dynamics
 
     def require_dynamics(self, purpose: str) -> Dynamics:
-        """The dynamics, for a `purpose` such as "A property over reachable states". A user's are checked first."""
+        """The dynamics, or an error that names the `purpose`, such as "A property over reachable states".
+
+        A user's dynamics are first compared with rollouts of the real environment, if the domain has one.
+        """
         if self._dynamics is None:
             needs = f"{purpose[:1].upper()}{purpose[1:]} needs dynamics"
             if self.plant is not None:
@@ -257,7 +261,7 @@ class Domain:
         return self.environment.make()
 
     def values_of(self, env: Any, observation: Any) -> Floats:
-        """The environment's state in the factors' own units (labels by position), on the grid or not."""
+        """The environment's state in the factors' own units (a label as its index), on the grid or not."""
         return self.environment.values(env, observation)
 
     def state_of(self, env: Any, observation: Any) -> States:

@@ -37,7 +37,7 @@ def read_domain_file(path: files.PathLike) -> Domain:
 
 
 def data_domain(factors: Sequence[Factor], encodings: Sequence[str], **declared: Any) -> Domain:
-    """A domain that is data alone, as a file is. `declared` goes to `Domain`."""
+    """A domain without Python code, from a domain file or a certificate. `declared` are arguments of `Domain`."""
     domain = Domain(factors, list(encodings), **declared)
     domain.origin = {"source": "file"}
     domain.no_dynamics = (

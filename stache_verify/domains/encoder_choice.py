@@ -22,7 +22,7 @@ def encoder_named(domain: Domain, name: str) -> Encoder:
 
 
 def choose_encoder(domain: Domain, accepts: Callable[[ObservationSpec], bool], takes: str | None) -> Encoder:
-    """The encoding that fits the policy. `takes` is its input in words; if that is None, the default is chosen."""
+    """The encoding that fits the policy. `takes` describes the policy's input; if None, the first fit is chosen."""
     offered = list(domain.encoders.values()) if domain.encoding is None else [encoder_named(domain, domain.encoding)]
     fitting = [encoder for encoder in offered if accepts(encoder.spec)]
     if not fitting:
@@ -56,7 +56,7 @@ def _misfit(
         try:
             if accepts(encoder_named(domain, name).spec):
                 others.append(f"--encoding {name}")
-        except InputError:  # too wide for this space
+        except InputError:  # this space is too large for that encoding
             continue
     remedy = "Give the domain that the policy was trained on, or name its encoding with --encoding."
     if others:

@@ -20,7 +20,7 @@ from stache_verify.space.space import Space
 
 View = Callable[[Any, Any], Any]  # from (env, its observation) to the observation under some wrappers
 
-HORIZON = 1000  # steps in an episode, where the environment sets no limit
+HORIZON = 1000  # an episode is cut off after this many steps, where the environment sets no limit
 
 
 def registered(text: str) -> str | None:
@@ -34,7 +34,7 @@ def registered(text: str) -> str | None:
 
 
 def make(env_id: str, arguments: Mapping[str, Any] | None = None) -> Any:
-    """`gymnasium.make`, with its failures as bad input. In `module:Id`, the module may be the user's own file."""
+    """`gymnasium.make`, with any failure raised as InputError. In `module:Id`, the module may be the user's file."""
     import gymnasium
 
     module, _, name = env_id.rpartition(":")
@@ -69,12 +69,12 @@ def step_limit(env: Any) -> int | None:
 
 
 def reset(env: Any, seed: int | None) -> tuple[Any, ...]:
-    """`env.reset`, with its failures as bad input."""
+    """`env.reset`, with any failure raised as InputError."""
     return _checked("reset", 2, lambda: env.reset(seed=seed), lambda: "in reset")
 
 
 def step(env: Any, action: Any, where: Callable[[], str] = lambda: "in step") -> tuple[Any, ...]:
-    """`env.step`, with its failures as bad input. `where` tells a message at which point it failed."""
+    """`env.step`, with any failure raised as InputError. `where()` says in the message where the step failed."""
     return _checked("step", 5, lambda: env.step(action), where)
 
 
@@ -98,8 +98,8 @@ def closing(env: Any) -> Iterator[Any]:
 class Environment:
     """Makes the real environment and reads its state.
 
-    Without `read_state`, the observation itself is the state: its rank with `by_rank`, and otherwise its values, in
-    the factors' order or at the places where `encoder` puts them.
+    Without `read_state`, the state is read from the observation. With `by_rank`, the observation is the state's rank.
+    Otherwise it holds the factors' values, in their order or at the places where `encoder` puts them.
     """
 
     def __init__(
@@ -139,7 +139,7 @@ class Environment:
             )
         plain = isinstance(state, np.ndarray) and state.shape == (len(self.space),) and state.dtype.kind == "f"
         if plain and not any(factor.labels for factor in self.space.factors) and np.isfinite(state).all():
-            return np.array(state, np.float64)  # the usual case, and it comes at every step of a rollout
+            return np.array(state, np.float64)  # a fast path: this runs at every step of a rollout
         return named_states.as_row(self.space, state, "The state from the environment or from `read_state`")
 
     def _from_array(self, env: Any, observation: Any) -> Any:
@@ -206,7 +206,7 @@ def _unwrapped_state(env: Any, width: int) -> Floats | None:
 
 
 def _unrounded(env: Any, observed: Any) -> Any:
-    """The environment's own state, if these entries of its observation are that state rounded to float32."""
+    """The environment's float64 state if `observed` is that state rounded to float32; otherwise `observed`."""
     state = _unwrapped_state(env, len(observed))
     with np.errstate(over="ignore"):
         return state if state is not None and np.array_equal(state.astype(np.float32), observed) else observed
@@ -216,7 +216,8 @@ def _typed(observation: Any, spec: ObservationSpec) -> Any:
     """Cast to the spec's type, unless more than float rounding would be lost, so that a real mismatch still shows."""
     if isinstance(observation, Mapping):
         parts = dict(spec.parts)
-        kept = (key for key, part in observation.items() if key in parts or not isinstance(part, str))  # drops texts
+        # Drop text that the spec does not list, such as MiniGrid's mission.
+        kept = (key for key, part in observation.items() if key in parts or not isinstance(part, str))
         return {key: _typed(observation[key], parts[key]) if key in parts else observation[key] for key in kept}
     try:
         array = np.asarray(observation)

@@ -19,5 +19,5 @@ class GridMap:
     terrain: Mapping[Square, Terrain] = field(default_factory=dict)
     landmarks: Mapping[Square, str] = field(default_factory=dict)  # a letter or two, such as Taxi's R
     fences: tuple[tuple[Square, Square], ...] = ()  # a wall between two adjacent squares
-    moves: Mapping[int, tuple[int, int]] = field(default_factory=dict)  # action: the (dx, dy) that it tries here
-    facing: tuple[int, int] | None = None  # where the agent looks, if it turns
+    moves: Mapping[int, tuple[int, int]] = field(default_factory=dict)  # by action: the (dx, dy) it attempts
+    facing: tuple[int, int] | None = None  # the (dx, dy) that the agent faces, in worlds where it can turn

@@ -1,4 +1,4 @@
-"""A log read against a domain: where it holds observations, the states behind them."""
+"""Reading a log as states of a domain. If the log holds observations, the states are recovered from them."""
 
 from dataclasses import replace
 from fractions import Fraction
@@ -18,14 +18,14 @@ from stache_verify.space.space import Space
 from stache_verify.tables.column import Column
 from stache_verify.tables.logs import Log, as_factors, read_log
 
-_READING_SHARE = 0.7  # of the time that is left, for reading a log and for the later work that every row costs
+_READING_SHARE = 0.7  # with `in_part`, reading and the later work on the rows get this share of the time left
 _SECONDS_A_VALUE = 1e-7  # the later work on one value: finding its grid point, and sorting the states
 _SECONDS_A_CELL = 2.5e-7  # to write one cell of an audit's CSV file
-_OTHER_CELLS = 11  # in a row of the CSV file, besides the factors
+_OTHER_CELLS = 11  # how many cells a row of that CSV file has besides the factors
 
 
 def seconds_a_row(domain: Domain) -> float:
-    """An estimate of the work that each row or audited state costs, whether or not the search reaches it."""
+    """The estimated seconds of bookkeeping and output for each row or audited state, even one never searched."""
     width = len(domain.space)
     return _SECONDS_A_VALUE * width + (_SECONDS_A_CELL * (width + _OTHER_CELLS) if will_write("csv") else 0)
 
@@ -33,7 +33,7 @@ def seconds_a_row(domain: Domain) -> float:
 def read_states(
     source: Any, domain: Domain, action: Actions = None, *, with_actions: bool = True, in_part: bool = False
 ) -> Log:
-    """Read a log within the running task's budget. If that ends, raise Undecided, or keep the first rows `in_part`."""
+    """Read a log within the task's budget. If time runs out, raise Undecided; with `in_part`, keep the rows read."""
     known = (each for each in domain.encoders.values() if isinstance(each, VectorEncoder | IndexEncoder))
     budget, per_row = running_budget(), seconds_a_row(domain)
     with budget.sharing(_READING_SHARE if in_part else 1):
@@ -72,7 +72,7 @@ def _from_index(space: Space, column: Column) -> list[Column]:
 
 
 def _from_items(vector: VectorEncoder, columns: list[Column]) -> list[Column]:
-    """The factors' columns. Each factor must be an entry itor the angle of a logged cosine and sine."""
+    """The factors' columns. Each factor must be an entry itself, or the angle of a logged cosine and sine."""
     items = vector.items() or []
     computed = {i: columns[i].numbers(f"entry {i}") for i, own in enumerate(vector.columns) if own is None}
     by_text = {"".join(items[i].get("expression", "").split()): cells for i, cells in computed.items()}

@@ -27,7 +27,10 @@ def require_same_range(own: tuple[Floats, Floats] | None, space: Any, env: str) 
 
 
 class EnvActions:
-    """Translates actions for an action space, which must fit the domain. A Discrete may take heads' joint codes."""
+    """Translates a policy's actions for an environment's action space, which must fit the domain.
+
+    With several heads, a Discrete space gets the one number that encodes all their choices.
+    """
 
     def __init__(self, returns: Actions, space: Any) -> None:
         self.space, self._sizes = space, head_sizes(returns)

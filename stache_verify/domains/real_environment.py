@@ -17,7 +17,8 @@ from stache_verify.runtime.errors import InputError
 from stache_verify.space import named_states
 from stache_verify.space.observation import Encoder, take
 
-_BUILTIN_STEPS, _USER_STEPS = 48, 400  # over which an encoder is compared; the test suite covers the built-ins in full
+# Rollout steps on which an encoder is compared with the environment. Built-ins need few: the test suite covers them.
+_BUILTIN_STEPS, _USER_STEPS = 48, 400
 
 
 def make_real(domain: Domain, env: str | None, arguments: Mapping[str, Any]) -> Any:
@@ -113,8 +114,8 @@ def require_unscaled(own: tuple[Floats, Floats] | None, space: Any, env: str) ->
 def check_observation_range(domain: Domain, own: tuple[Floats, Floats] | None) -> None:
     """Refuse a policy that was trained on rescaled observations, if the domain would show it unscaled ones.
 
-    A plant uses its environment's units. So does a grid that is named after an environment, unless it lies within the
-    policy's range or its `items` compute the observation.
+    `own` is the policy's observation range. A plant is taken to be in its environment's units. So is a domain named
+    after an environment, unless its factors' ranges lie within `own` or its `items` compute the observation.
     """
     if own is None:
         return
@@ -142,7 +143,7 @@ def check_control_range(domain: Domain, own: tuple[Floats, Floats] | None) -> No
 
 
 def _space_of(make: Callable[[], Any], which: str) -> Any:
-    """The environment's space named `which`. None if it cannot be made, as when its package is not installed."""
+    """The environment's space named `which`. None if the environment cannot be made, as without its package."""
     with suppress(InputError), environment.closing(make()) as env:
         return getattr(env, which, None)
     return None

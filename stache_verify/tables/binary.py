@@ -17,8 +17,8 @@ from stache_verify.runtime.errors import InputError, StacheError, needing
 from stache_verify.tables.log_layout import Header
 from stache_verify.tables.npy import read_npy
 
-TABLE_STARTS = (b"PAR1", b"ARROW1")  # Parquet and Arrow
-NUMBER_BYTES = 8  # what a value takes once it is read, however small it is in the file
+TABLE_STARTS = (b"PAR1", b"ARROW1")  # the first bytes of a Parquet file and of an Arrow file
+NUMBER_BYTES = 8  # the memory that a value takes once it is read, however small it is in the file
 _MEASURED_ROWS = 1024  # rows per batch, when measuring how large a text column unpacks
 
 
@@ -29,8 +29,8 @@ class TablePart:
     header: Header
     cells: Callable[[int], Any]  # reads the column with this index
     episode: int | str | None = None
-    name: str = ""  # of its file or its group, where the log has several
-    rows: int = 0  # of a Parquet or an Arrow table
+    name: str = ""  # the name of its file or HDF5 group, where the log has several
+    rows: int = 0  # the number of rows; set only for a Parquet or an Arrow table
     doubt: str | None = None  # why an episode may lack its first steps, with a remedy
 
 
@@ -72,7 +72,8 @@ class BinaryLog:
             own = [chunk for chunk in chunks if f"{chunk.path_in_schema}.".startswith(f"{name}.")]
             self.spend(spent := sum(max(c.total_uncompressed_size, c.num_values * NUMBER_BYTES) for c in own))
             with self.reading("Parquet"):
-                if any(chunk.physical_type.endswith("BYTE_ARRAY") for chunk in own):  # repeated text is stored once
+                # Parquet stores repeated text once, so the declared size of a text column may be far too small.
+                if any(chunk.physical_type.endswith("BYTE_ARRAY") for chunk in own):
                     batches = file.iter_batches(_MEASURED_ROWS, columns=[name], use_threads=False)
                     for size in accumulate(sum(map(_written_out_bytes, batch.columns)) for batch in batches):
                         self.spend(max(0, size - spent))

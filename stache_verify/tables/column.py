@@ -19,8 +19,8 @@ class Column:
     name: str
     cells: Any  # a sequence or an array
     lines: Sequence[int]
-    place: str  # such as "The log a.csv, line"
-    style: NumberStyle | None = None  # for a text file; if None, the cells may be any objects
+    place: str  # what a message puts before a line number, such as "The log a.csv, line"
+    style: NumberStyle | None = None  # how a text file writes numbers; if None, the cells may be any objects
 
     def fault(self, row: int, what: str) -> InputError:
         return InputError(f"{self.place} {self.lines[row]}: {what}")
@@ -34,7 +34,7 @@ class Column:
         cells = self.cells.tolist() if isinstance(self.cells, np.ndarray) else self.cells
         numeric = isinstance(self.cells, np.ndarray) and self.cells.ndim == 1 and self.cells.dtype.kind in "biuf"
         plain = self.style or (numeric and not np.isnan(self.cells).any())
-        keys = cells if plain else list(map(repr, cells))  # 1 and True differ, and a list has no hash
+        keys = cells if plain else list(map(repr, cells))  # repr tells 1 from True, and makes a list hashable
         known = dict(zip(keys, cells, strict=True))
         for key, cell in known.items():
             try:
@@ -77,7 +77,7 @@ class Column:
 
 
 def unwrapped(cell: Any) -> Any:
-    """A plain Python value. Vectorised environments log `[1]` for 1."""
+    """The cell as a plain Python value. A list of one item becomes the item: vectorised environments log `[1]`."""
     cell = cell.tolist() if isinstance(cell, np.ndarray | np.generic) else cell
     cell = cell[0] if isinstance(cell, list | tuple) and len(cell) == 1 else cell
     if isinstance(cell, bytes):

@@ -23,7 +23,8 @@ def unframed(value: Any, wanted: Wanted, where: str) -> dict[Any, list[Any]] | l
     first = next(iter(value.values()))
     if names_something(tuple(first), wanted):
         require_no_total(value, where)
-        return None if has_headings else list(value.values())  # one record with nested parts; or the orient "index"
+        # With known headings at both levels, this is one record with nested parts. Otherwise it is the orient "index".
+        return None if has_headings else list(value.values())
     if any(column.keys() != first.keys() for column in value.values()):
         return None
     if len(value) == 1 and not all(str(label).isdecimal() for label in first):  # perhaps one Dict observation

@@ -22,7 +22,7 @@ _BLOCK = 1 << 12
 _NUMBER_STARTS = {a + b for a in "-0123456789" for b in ".,0123456789"} - {"-,"}
 _SPACES = " "  # as a separator: any run of white space
 
-_COMMENT_SIGNS = "#%/"  # NumPy's, MATLAB's and C's, as they stand before a header
+_COMMENT_SIGNS = "#%/"  # what may start a commented header: # in NumPy, % in MATLAB, // in C
 
 # A quoted cell with a comma between digits, unless it is an array of numbers with decimal points, as in "[0.5,1.5]".
 _QUOTED_WITH_COMMA = r'"(?!\[[^"\n.]*\.[^"\n]*,)[^",\n]*[0-9],[0-9][^"\n]*"'
@@ -36,8 +36,8 @@ _NOT_DATA = re.compile(
     re.VERBOSE,
 )
 
-Line = tuple[int, str]  # with its number
-Row = tuple[int, list[str]]  # its first line, and its cells: stripped, and without empty ones at the end
+Line = tuple[int, str]  # a line's number and its text
+Row = tuple[int, list[str]]  # the number of a row's first line, and its stripped cells without empty ones at the end
 
 
 class _Candidate(NamedTuple):
@@ -71,8 +71,8 @@ class DelimitedTable:
         self.width = max(widths, key=lambda width: (widths[width], width))
         numeric = _numeric_columns(sample, self.width)
         header, self._first_line = _find_header(sample, self.width, numeric, self._names)
-        self.header_line: int | None = None  # of a header that was found in a comment or a title
-        self.header_in_comment = False  # true if it has only spaces between its names, so that it may be a sentence
+        self.header_line: int | None = None  # the header's line number, if it was found in a comment or a title
+        self.header_in_comment = False  # whether only spaces separate that header's names: it may be a mere sentence
         self.header = self._header_above() if header is None else self._fitted(header, sample)
         self.width = len(self.header) if self.header else self.width
         self._numeric = numeric
@@ -110,8 +110,12 @@ class DelimitedTable:
         return lines, every
 
     def _rows(self, separator: str, batch: Iterable[Line] = (), rest: Iterable[Line] = ()) -> Iterator[Row]:
-        """The rows of `batch`, or of the file, less blanks, rules and comments. An open quote reads on into `rest`."""
-        start = 0  # of the row being read; 0 between rows, so that a quoted value keeps lines that look like comments
+        """The rows of `batch`, or of the whole file, without blank lines, comments and rules such as `-----`.
+
+        A quoted value that is still open at the end of `batch` takes its further lines from `rest`.
+        """
+        # The line on which the current row began; 0 between rows. Inside a row, no line is skipped as a comment.
+        start = 0
 
         def lines() -> Iterator[str]:
             nonlocal start
@@ -219,7 +223,7 @@ class DelimitedTable:
         rows = [row for number, row in sample if number > line]
         if self.separator == _SPACES and rows and len(cells) > max(map(len, rows)):
             cells = cells if cells[0].strip(_COMMENT_SIGNS) else cells[1:]
-            if len(cells) > self.width:  # a name with a space in it
+            if len(cells) > self.width:  # probably a name with a space in it was split in two
                 raise self._misfit(line, cells)
         if len(cells) >= self.width:
             return cells

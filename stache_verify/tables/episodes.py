@@ -37,13 +37,13 @@ class Place:
 @dataclass(frozen=True)
 class Episodes:
     numbers: Ints  # each row's episode, numbered from 0 in the order in which they start
-    names: tuple[Episode, ...]  # for each number
+    names: tuple[Episode, ...]  # the log's own name for each episode, indexed by `numbers`
     steps: Ints  # as logged, or else counted from 0 in each episode
-    ends: Mask | None = None  # where a column flags the last row of an episode
+    ends: Mask | None = None  # true in the rows that a column such as `done` flags as an episode's last
 
     @staticmethod
     def listed(episodes: Sequence[Sequence[int]]) -> "Episodes":
-        """From the rows of each episode, in the order of its steps. Every row must be listed once."""
+        """Build it from a list of row indices for each episode, in step order. Every row must be listed once."""
         numbers = np.repeat(np.arange(len(episodes)), list(map(len, episodes)))
         places = np.argsort(np.concatenate(episodes))
         return Episodes(numbers[places], tuple(range(len(episodes))), positions(numbers)[places])
@@ -53,16 +53,16 @@ class Episodes:
 
 
 class EpisodeReader:
-    """Collects a log's episode, step and end columns. One that cannot be read is ignored, and `doubt` may say so."""
+    """Collects a log's episode, step and end columns. An unreadable one is ignored; `doubt` may report it."""
 
     def __init__(self) -> None:
         self._names: dict[Episode, int] = {}
         self._numbers: list[Floats] = []
         self._steps: list[Floats] = []
         self._ends: list[Mask] = []
-        self._marked = False  # whether any block had such a column
-        self._block: Block | None = None  # the last one added
-        self._unread_end: str | None = None  # the heading of an end column that holds neither truths nor numbers
+        self._marked = False  # whether any block had an episode, step or end column
+        self._block: Block | None = None  # the last block added
+        self._unread_end: str | None = None  # the heading of an end column that holds neither booleans nor numbers
 
     def add(self, block: Block) -> None:
         blank = np.broadcast_to(np.nan, len(block.state[0].lines))
@@ -93,7 +93,7 @@ class EpisodeReader:
         return Episodes(numbers, names, steps.astype(np.int64) if whole_steps else positions(numbers), ends)
 
     def doubt(self, episodes: Episodes | None) -> str | None:
-        """Why the `finished` episodes may not be the true ones, with a remedy. That matters to a policy with memory."""
+        """Why the episodes that `finished` gave may be wrong, with a remedy. A policy with memory needs them right."""
         if (block := self._block) is None:
             return None
         if block.doubt is not None:
@@ -101,7 +101,8 @@ class EpisodeReader:
         steps = np.concatenate(self._steps)
         numbers = np.zeros(len(steps)) if episodes is None else episodes.numbers
         counted = episodes is not None and np.array_equal(steps, episodes.steps)  # the log's own steps were kept
-        if block.step is not None and not counted and not np.isnan(steps).all():  # such as times in seconds
+        # A step column that was not kept, such as one of times in seconds, must still rise along each episode.
+        if block.step is not None and not counted and not np.isnan(steps).all():
             order = np.argsort(numbers, kind="stable")
             if not (np.diff(steps[order]) > 0)[np.diff(numbers[order]) == 0].all():
                 return f"its column `{block.step.name}` has gaps, or does not rise along each episode. Correct it"
@@ -139,7 +140,7 @@ def positions(episodes: Ints) -> Ints:
 
 
 def _numbers(column: Column, blank: Floats) -> Floats:
-    """NaN for an empty cell. `blank` if some other cell is no number."""
+    """The column as numbers, with NaN for an empty cell. Returns `blank` itself if any other cell is not a number."""
     try:
         return column.numbers_or_blanks(column.name)
     except InputError:

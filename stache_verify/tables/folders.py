@@ -17,11 +17,11 @@ from stache_verify.tables.log_layout import ACTION, listed, loose
 log = logging.getLogger("stache_verify")
 
 _NOTES = (".md", ".txt", ".json", ".yaml", ".yml", ".toml")
-_NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"  # the folder of the rows in which the column is empty
+_NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"  # in a folder name `column=value`, this value means an empty cell
 
 
 def minari_hdf5(folder: Path) -> Path | None:
-    """The one file of a Minari dataset, from its folder or the `data` folder in it."""
+    """The HDF5 file of a Minari dataset, given the dataset's folder or its `data` folder. None if there is none."""
     return next((path for path in (folder / "data/main_data.hdf5", folder / "main_data.hdf5") if path.is_file()), None)
 
 

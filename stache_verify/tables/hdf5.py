@@ -40,11 +40,11 @@ class _Walk:
 
     def __init__(self, h5py: Any, binary: BinaryLog, wanted: Wanted) -> None:
         self.h5py, self.binary, self.wanted = h5py, binary, wanted
-        self.unread: list[str] = []  # groups with arrays, outside every table
+        self.unread: list[str] = []  # the names of groups that hold arrays but belong to no table, for a warning
         self._seen: set[Any] = set()  # through hard links, a group may have several names or contain itself
 
     def parts(self, group: Any, in_table: bool = False) -> Iterator[TablePart]:
-        """The tables under a group. One that looks like an episode but has no state is included, to raise later."""
+        """The tables under a group. An episode's group without states is included, so that reading it reports that."""
         if group.id in self._seen:
             return
         self._seen.add(group.id)
@@ -72,7 +72,7 @@ class _Walk:
         yield from below
 
     def part(self, group: Any) -> TablePart:
-        """The group's arrays, with those of a Dict observation or action named as in `observations/goal`."""
+        """The group's arrays as a table. Those of a Dict observation or action get names like `observations/goal`."""
         found = self._members(group)
         for name in [name for name in found if loose(name) in HEADINGS and isinstance(found[name], self.h5py.Group)]:
             found |= {f"{name}/{inner}": member for inner, member in self._members(found.pop(name)).items()}

@@ -1,4 +1,4 @@
-"""The forms that a log of states takes. Each gives blocks of raw columns."""
+"""Reading a log of states in any format (CSV, JSON, arrays, binary tables) as blocks of rows, held in raw columns."""
 
 import json
 import logging
@@ -47,11 +47,11 @@ _FENCED_JSON = re.compile(r"^```\w*\s*\n\s*+" + _VALUE, re.MULTILINE)
 _ARRAY_OF_RECORDS = re.compile(r"\s*+\[\s*+(\{.*\})\s*+\]\s*+", re.DOTALL)
 
 Blocks = Iterator[Block]
-Record = tuple[int, Any]  # with its line
+Record = tuple[int, Any]  # a record's line or row number, and the record
 
 
 def blocks_of(source: Any, wanted: Wanted) -> tuple[str, Blocks]:
-    """What messages call the log, and its rows."""
+    """A label for the log in messages, and the log's rows in blocks."""
     if not isinstance(source, str | os.PathLike):
         return "The log", _from_memory(source, wanted, "The log")
     label = f"The log {os.fspath(source)}"
@@ -140,7 +140,7 @@ def _holds_rows(value: Any) -> bool:
 
 
 def _is_episode(record: Any) -> bool:
-    """Whether it holds a list of observations, and a list of as many actions or one fewer."""
+    """Whether the record is a whole episode: a list of observations, and a list of as many actions or one fewer."""
     if not isinstance(record, Mapping):
         return False
     # The keys of a Dict observation all have as many rows, so the first stands for them.
@@ -206,7 +206,7 @@ def _from_array(array: Array, wanted: Wanted, label: str) -> Blocks:
         array = array[:, None]
     if array.ndim < 2:
         raise InputError(f"{label} has the shape {array.shape}. Give a row for each state, and a column per factor.")
-    table = array.reshape(int(np.prod(array.shape[:-1])), array.shape[-1])  # (steps, environments, factors) too
+    table = array.reshape(int(np.prod(array.shape[:-1])), array.shape[-1])  # flatten (steps, environments) into rows
     return _from_memory(dict(enumerate(table.T)), wanted, label)
 
 
@@ -247,9 +247,10 @@ def _is_list(cells: Any) -> bool:
 def _aligned(
     layout: Layout, cells: dict[int, Any], wanted: Wanted, episodic: bool, label: str
 ) -> tuple[Layout, dict[int, Any]]:
-    """Give all columns one length. An episode may have one more observation than actions, and is then padded."""
+    """Give all columns one length. If an episode has one action fewer than observations, None is added as the last."""
     if layout.packed and (leading := _steps_and_environments(cells[layout.state[0]], layout, wanted)):
-        # Drop the step and end columns, which would mix the environments, unless a column names the episodes.
+        # The rows of several environments are interleaved. Step and end columns cannot tell their episodes apart, so
+        # drop those columns unless another one names the episodes.
         marks = chain(*layout.roles[2:]) if layout.episode else ()
         kept = {i: np.asarray(cells[i]) for i in (*layout.state, *layout.actions, *marks)}
         cells = {i: c.reshape(-1, *c.shape[2:]) if c.shape[1:2] == leading[1:] else c for i, c in kept.items()}

@@ -33,9 +33,9 @@ class Wanted(NamedTuple):
     """What the domain says of a log: the names of the columns to look for, and the size of an observation."""
 
     factors: tuple[str, ...]
-    outputs: tuple[str, ...] = ()  # of its heads or controls
-    keys: tuple[str, ...] = ()  # of a Dict observation, in the order of its entries
-    entries: int | None = None  # in an observation, or under its first key; None for one per factor
+    outputs: tuple[str, ...] = ()  # the names of the policy's heads or controls
+    keys: tuple[str, ...] = ()  # the keys of a Dict observation, in the order of its entries
+    entries: int | None = None  # how many numbers an observation (or a Dict's first key) has; None: one per factor
 
     @property
     def action_width(self) -> int:
@@ -47,11 +47,11 @@ class Block:
     """Some rows of a log, as raw columns."""
 
     state: list[Column]
-    observed: bool  # whether these are the entries of an observation, rather than the factors in their order
+    observed: bool  # whether `state` holds the entries of an observation, rather than the factors in their order
     actions: list[Column]  # none, one for the whole action, or one for each head or control
     episode: Column | None
     step: Column | None
-    ends: list[Column]  # true in the last row of an episode
+    ends: list[Column]  # columns such as `done`, which are true in the last row of an episode
     ignored: tuple[str, ...]
     doubt: str | None = None  # why an episode may lack its first steps, with a remedy
 
@@ -62,7 +62,7 @@ class Layout:
 
     state: Places
     actions: Places = ()
-    vector: str | None = None  # "state" or "observation", where the entries go by position and not by name
+    vector: str | None = None  # "state" or "observation" if logged as one vector; None for a column per factor
     packed: bool = False  # each of the state's columns holds arrays
     episode: Places = ()
     step: Places = ()
@@ -95,7 +95,7 @@ def listed(names: Sequence[Any]) -> str:
 
 
 def names_something(header: Header, wanted: Wanted) -> bool:
-    """Whether any heading is one that a log may have."""
+    """Whether any heading names a factor, a key of the observation, or a state, observation or action column."""
     stems = (found[1] if (found := _NUMBERED.fullmatch(name)) else name for name in map(loose, header))
     names = (*wanted.factors, *wanted.keys, *_LEROBOT_OBSERVATION)
     return any(_columns_for(header, names)) or any(stem in HEADINGS for stem in stems)
@@ -128,7 +128,10 @@ def _by_position(named: list[int], wanted: Wanted, where: str) -> Layout:
 
 
 def _state(header: Header, found: list[Places], wanted: Wanted, where: str) -> tuple[Places, str | None, bool]:
-    """The state's columns: one per factor; else one per Dict key; else numbered ones; else one column of arrays."""
+    """The state's columns, with the values for `Layout.vector` and `Layout.packed`.
+
+    Tried in order: a column per factor, a column per Dict key, numbered columns such as obs_0, one column of arrays.
+    """
     if all(found):
         return _one_each(found, wanted.factors, where), None, False
     if wanted.keys and all(by_key := _columns_for(header, wanted.keys)):
@@ -165,7 +168,7 @@ def _actions(header: Header, free: dict[int, str], outputs: Header, where: str) 
 
 
 def _columns_for(header: Header, names: Header) -> list[Places]:
-    """For each name, its columns: exact matches, else loose ones, else those with a prefix as in `state.x`."""
+    """For each name, its columns: exact matches, else matches after `loose`, else prefixed ones such as `state.x`."""
     exact: dict[Any, Places] = {}
     alike: dict[str, Places] = {}
     within: dict[str, Places] = {}

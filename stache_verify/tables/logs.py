@@ -32,9 +32,9 @@ Decoder = Callable[[list[Column]], list[Column]]  # from the entries of an obser
 
 @dataclass(frozen=True)
 class Log:
-    values: Floats  # (n, k) float64 in the factors' own units, unrounded; labels by position
-    states: States  # (n, k) the nearest grid state; of no meaning where the row is `outside`
-    outside: Mask  # beyond a factor's range, or not valid, as logged or at the nearest grid state
+    values: Floats  # (rows, factors) float64 in the factors' own units, unrounded; a label is given as its index
+    states: States  # (rows, factors) the nearest grid state; meaningless where the row is `outside`
+    outside: Mask  # rows that are beyond a factor's range, or invalid either as logged or at the nearest grid state
     actions: Ints | None  # None if the log has no `action` column or an empty one, and for controls
     lines: Ints  # from 1: the line in a text file, else the row
     label: str  # for messages
@@ -59,7 +59,7 @@ class Log:
         return replace(cut(self), episodes=self.episodes and cut(self.episodes), stopped=stopped)
 
     def whole_episodes(self) -> list[Ints]:
-        """Each episode's rows in the order of its steps, to replay a policy's memory along. None may be missing."""
+        """Each episode's row indices in step order, to replay a policy with memory. Raises if any step is missing."""
         if self.doubt is not None:
             raise InputError(f"{self.label} does not show the policy's memory in each row, since {self.doubt}.")
         if (episodes := self.episodes) is None or None in episodes.names:
@@ -71,7 +71,7 @@ class Log:
         order = np.lexsort((episodes.steps, episodes.numbers))
         steps, first = episodes.steps[order], np.diff(episodes.numbers[order], prepend=-1) != 0
         follows = np.diff(steps, prepend=steps[:1]) == 1
-        # Either one count runs on through all episodes, or all start at the same step, which is 0 or 1.
+        # Either the step numbers run on through all episodes, or every episode starts at the same step, 0 or 1.
         starts = steps == steps.min(initial=1).clip(0)
         starts[1:] |= follows[1:].all()
         # After its end, an episode may have one more row: its final observation.
@@ -151,7 +151,7 @@ def read_log(
 
 
 def as_factors(space: Space, columns: list[Column]) -> list[Column]:
-    """The entries of an observation that is just the factors, in their order."""
+    """The default `Decoder`: take an observation's entries as the factors, in order. Raises if the counts differ."""
     if len(columns) != len(space):
         raise columns[0].fault(
             0,
@@ -235,7 +235,8 @@ def _placed(space: Space, values: Floats) -> tuple[States, Mask]:
     states, on_grid = named_states.snap_states(space, values)
     outside = np.zeros(len(values), bool)
     for i, factor in enumerate(space.factors):
-        # A decimal halfway between two points goes to the upper one, as in a typed state, however float64 rounds it.
+        # Nudge upward, so that a decimal halfway between two grid points goes to the upper one however float64
+        # rounded it. A state typed on the command line is rounded in the same way.
         states[:, i] = named_states.nearest_codes(factor, values[:, i] + 1e-9 * float(factor.step) * factor.on_grid)
         outside |= ~on_grid[:, i] & (factor.kind == "categorical" or ~_in_range(factor, values[:, i]))
     if not space.valid.trivial:

@@ -69,20 +69,20 @@ class _Buffer:
         }
 
     def starts_whole(self) -> bool:
-        """Whether each environment's oldest step begins an episode. A full replay buffer may have overwritten that."""
+        """Whether each environment's oldest step begins an episode. A full replay buffer may have lost the start."""
         if self.is_rollout:
             return bool(self._filled(self.fields["episode_starts"], False)[:, :1].all())
         return not self.fields["full"]
 
     def _filled(self, saved: Any, may_be_flattened: bool = True) -> Array:
-        """(environments, steps, ...), with only the steps that were recorded."""
+        """A saved array in the shape (environments, steps, ...), with only the recorded steps, oldest first."""
         array = safe_pickle.array(saved)
         if may_be_flattened and self.fields.get("generator_ready"):  # training flattens a rollout buffer in place
             array = array.reshape(self.environments, self.size, *array.shape[1:])
         else:
             array = array.reshape(self.size, self.environments, *array.shape[2:]).swapaxes(0, 1)
         if self.fields["full"]:
-            # To save memory, the oldest observation may have been replaced by the one after the newest.
+            # With `optimize_memory_usage`, the newest step's next observation overwrites the oldest step's: skip it.
             replaced = int(bool(self.fields.get("optimize_memory_usage")))
             array = np.roll(array, -self.position, axis=1)[:, replaced:]
         else:

@@ -10,9 +10,9 @@ import numpy as np
 from stache_verify.kernel.arrays import Array, Floats
 from stache_verify.tables import safe_pickle
 
-# NumPy has no bfloat16, which is the upper half of a float32.
+# NumPy's type for each kind of storage. It has no bfloat16, so that is read as uint16: the upper half of a float32.
 _TYPES = {"FloatStorage": "f4", "DoubleStorage": "f8", "HalfStorage": "f2", "BFloat16Storage": "u2"}
-_OLD_FORMAT = 0x1950A86A20F9469CFC6C  # the first pickle of a file from before torch 1.6
+_OLD_FORMAT = 0x1950A86A20F9469CFC6C  # the magic number that starts a file from before torch 1.6
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def _tensor(value: Any) -> SavedTensor:
 
 
 def read_old_format(content: bytes) -> tuple[dict[str, SavedTensor], dict[str, bytes]]:
-    """The tensors, and each storage's bytes by its key. Five pickles are followed by the storages."""
+    """The tensors, and each storage's bytes by key, from a file before torch 1.6: five pickles, then the storages."""
     stream = io.BytesIO(content)
     mark, _, _, state_dict, keys = (safe_pickle.unpickle_next(stream) for _ in range(5))
     if mark != _OLD_FORMAT:

@@ -1,4 +1,4 @@
-"""Gymnasium's Blackjack. The factors span its whole observation space, so that a table's rows are our ranks."""
+"""Gymnasium's Blackjack. The factors span its whole observation space, so a state's rank is its Q-table row."""
 
 from functools import partial
 
@@ -13,7 +13,7 @@ from stache_verify.space.observation import Encoder, ObservationSpec
 
 
 class _TupleEncoder(Encoder):
-    """The environment's own tuples: users' functions look them up in dicts, which an array would not allow."""
+    """Gives observations as tuples, as the environment does. Users' policies may need them as dict keys."""
 
     name = "tuple"
     pinned = True

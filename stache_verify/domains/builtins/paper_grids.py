@@ -1,4 +1,4 @@
-"""The grid worlds of the Counterfactual Shapley Values paper. The first two are inferred from its tables."""
+"""The grid worlds of the Counterfactual Shapley Values paper. GridWorld-1 and -2 are inferred from its tables."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

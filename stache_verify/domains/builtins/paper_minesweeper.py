@@ -53,7 +53,7 @@ class _Odds(Dynamics):
             fitting &= self._fits[square].take(states[:, square], axis=0)
         bits = np.bitwise_count(fitting[:, None] & self._hides.take(actions, axis=0))
         ways = bits[..., 0].astype(np.int64) + bits[..., 1]
-        # Reopening a square counts as a mine, and so does any move on a board that no placement fits.
+        # Reopening a square counts as hitting a mine, and so does any move on a board that no placement fits.
         ways[(states[np.arange(len(states)), actions] != _UNOPENED) | ~ways.any(axis=1)] = 0, 0, 0, 1
         source, shown = np.nonzero(ways)
         successors, safe = states[source], shown != _UNOPENED

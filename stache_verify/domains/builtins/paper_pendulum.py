@@ -14,7 +14,7 @@ _TORQUES = np.arange(-5, 6) * 0.4
 
 
 def pendulum(arguments: Arguments) -> Domain:
-    """Points off the unit circle count as valid, or an attribution could not vary cos and sin separately."""
+    """Points off the unit circle count as valid, so that an attribution can vary cos and sin separately."""
     arguments.read("g", 10.0, number, "a number")
     arguments.time_limit()
     domain = Domain(

@@ -19,7 +19,7 @@ class TableDynamics(Dynamics):
 
     @cached_property
     def _table(self) -> tuple[Transitions, Ints, Floats]:
-        """The outcomes of all (state, action) pairs, where each pair's outcomes start, and the initial distribution."""
+        """(The outcomes of all state-action pairs, the index of each pair's first outcome, the start probabilities)."""
         env, count = self._make_env().unwrapped, self._action_count
         pairs = range(self.space.size * count)
         rows = np.array([(pair, *outcome) for pair in pairs for outcome in env.P[pair // count][pair % count]], float)

@@ -86,7 +86,7 @@ def cliff_walking(arguments: Arguments) -> Domain:
         GridMap(12, 4, "col", "row", terrain, moves={0: _UP, 1: _RIGHT, 2: _DOWN, 3: _LEFT}),
         ["up", "right", "down", "left"],
         decode=lambda env, index: np.unravel_index(index, env.shape),
-        shorthands={"goal": _squares(terrain, "goal")},  # no `cliff`: the agent never stays there, so it would mislead
+        shorthands={"goal": _squares(terrain, "goal")},  # no `cliff`: a fall leads straight back to the start
     )
 
 
@@ -131,7 +131,7 @@ def _toy_text(
 
 
 def _lake(arguments: Arguments) -> tuple[list[str], list[str]]:
-    """The map's rows, and what is assumed about them."""
+    """The map's rows, and the assumptions to list in results: for a random map, that a seed has pinned it."""
     from gymnasium.envs.toy_text.frozen_lake import MAPS, generate_random_map
 
     def known_map(name: Any) -> Any:

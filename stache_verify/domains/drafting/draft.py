@@ -26,7 +26,7 @@ _IN_PYTHON = "Use a built-in, or write a Python Domain with an encoder and pass 
 @dataclass
 class Draft:
     name: str
-    actions: list[str] | int | dict[str, int] | None  # a dict for heads
+    actions: list[str] | int | dict[str, int] | None  # names or a count; for heads, a count by each head's name
     factors: list[Factor] = field(default_factory=list)
     remarks: dict[str, str] = field(default_factory=dict)  # by factor: where its range comes from
     controls: list[str] | None = None
@@ -89,7 +89,7 @@ def from_spaces(
         _Entry(own, 0, 1, "categorical") if known and own in known.switches else replace(entry, name=own)
         for own, entry in zip(names, entries, strict=True)
     ]
-    # Runs say nothing of the declared bounds if a wrapper has changed the observation space.
+    # Rollouts can test the declared bounds only if no wrapper has changed the environment's observation space.
     testable = rollouts is not None and observations == rollouts.env.observation_space
     doubted = testable and known is None and any(entry.kind is None for entry in entries)
     open_ended = ", ".join(entry.name for entry in entries if entry.unbounded)

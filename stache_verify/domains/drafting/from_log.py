@@ -11,7 +11,7 @@ from stache_verify.runtime import limits
 from stache_verify.space.factor import Factor
 
 _STEPS = 100  # the fewest grid steps across the data; more would make each radius slower to prove
-_MARGIN = Fraction(1, 20)  # of the range seen, added on each side
+_MARGIN = Fraction(1, 20)  # this share of the logged range is added on each side
 
 
 def fit_to_log(draft: Draft, source: Any) -> None:

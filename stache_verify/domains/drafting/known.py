@@ -14,9 +14,9 @@ class Known:
     env_id: str
     factors: tuple[str, ...]
     actions: tuple[str, ...]
-    mark: tuple[int, float] | None = None  # an entry of the observation and its upper bound, to recognise it by
+    mark: tuple[int, float] | None = None  # (entry's index, its upper bound), which identifies the observation space
     switches: tuple[str, ...] = ()  # entries of a Box that are only ever 0 or 1
-    usual: tuple[tuple[float, float], ...] = ()  # placeholder ranges, for when it cannot be run
+    usual: tuple[tuple[float, float], ...] = ()  # placeholder ranges, for when the environment cannot be run
     controls: tuple[str, ...] = ()
     angles: tuple[tuple[str, str, str], ...] = ()  # an angle, and the entries that are its cosine and its sine
 

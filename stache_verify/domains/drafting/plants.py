@@ -57,7 +57,7 @@ def _require_starts(env_id: str, env: Any, initial: Table) -> None:
 
 
 def _cartpole(env: Any) -> Table:
-    """It has no `ends`. If runs ended when the pole falls, as episodes do, any wider limit would hold trivially."""
+    """CartPole without `ends`. If runs ended once the pole tips, a claim with a wider limit would hold trivially."""
     mass, moment = f"{env.total_mass:.15g}", f"{env.polemass_length:.15g}"
     tipping = f"({env.gravity} * sin(angle) - cos(angle) * push)"
     inertia = f"({env.length} * (4 / 3 - {env.masspole} * cos(angle) ** 2 / {mass}))"
@@ -115,7 +115,7 @@ def _pendulum(env: Any) -> Table:
 
 
 _ACROBOT = ("angle_1", "angle_2", "spin_1", "spin_2")
-_WRAPS = 4  # whole turns undone in one step, either way; at top speed a link makes up to three
+_WRAPS = 4  # the most whole turns that `_wrapped` takes off an angle; a link makes up to three in one step
 
 
 def _acrobot(env: Any) -> Table:

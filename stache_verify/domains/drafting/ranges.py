@@ -1,4 +1,4 @@
-"""A grid for a real factor: about 40 round steps over its bounds, or over what rollouts show where those mislead."""
+"""A real factor's grid: about 40 round steps over its bounds, or over what rollouts show if the bounds mislead."""
 
 import logging
 import math
@@ -21,13 +21,14 @@ ROLLOUT_SECONDS = 30  # a slow environment gets fewer steps
 UNBOUNDED = 1e15  # environments write "no bound" as infinity, or as the largest float
 
 _STEPS = 40
-_ROUND = {"1": 0.0, "2": 0.0, "5": 0.0, "2.5": 0.1, "4": 0.25, "1.5": 0.3}  # a step's digits: penalty if less round
-_MARGIN = 0.25  # of the range seen, added on each side: other episodes go further
+# A step is one of these numbers times a power of ten. Each has a penalty for being less round than 1, 2 or 5.
+_ROUND = {"1": 0.0, "2": 0.0, "5": 0.0, "2.5": 0.1, "4": 0.25, "1.5": 0.3}
+_MARGIN = 0.25  # this share of the range seen is added on each side, since other episodes go further
 _LOOSE = 20  # bounds this many times as wide as the runs are replaced: the runs would span only two grid steps
 
 
 def round_grid(low: float, high: float) -> tuple[Fraction, Fraction, Fraction]:
-    """(low, high, step) that covers the range. Each value is a multiple of the step, so 0 is one if it is in range."""
+    """(low, high, step) that covers the range. Each value is a multiple of the step, so 0, if in range, is a value."""
     first, last = (Fraction(f"{bound:.7g}") for bound in (low, high))  # the decimals behind float32 bounds
     if first == last:
         return first, last, Fraction(1)
@@ -88,7 +89,7 @@ class DraftRollouts:
 
 
 def _observed(env: Any, flatten: Any, actor: Actor | None, progress: Progress | None) -> Floats:
-    """The observations of seeded rollouts. Without an `actor`, actions are random, and held longer in some episodes."""
+    """The observations of seeded rollouts. Without an `actor`, actions are random, and some episodes repeat them."""
     random = np.random.default_rng(0)
     rows: list[Floats] = []
     budget, pace = Budget(ROLLOUT_SECONDS, progress=progress), Pace(ROLLOUT_STEPS, "steps")

@@ -20,7 +20,8 @@ from stache_verify.space.listing import valid_states
 from stache_verify.space.space import Space
 from stache_verify.space.typed import readings
 
-_ASKED_AGAIN = 32  # to detect randomness, 32 pairs are stepped twice: in the first 32 batches, then in every 32nd
+# To detect a random function, 32 state-action pairs are stepped again: in the first 32 batches, then in every 32nd.
+_ASKED_AGAIN = 32
 _TICK_ROWS = 128  # calls between two looks at the clock, since a slow function can take long over one batch
 _SUCCESSOR = "A successor from the domain's dynamics"
 _FORMS = (
@@ -37,7 +38,7 @@ class _Outcome(NamedTuple):
 
 
 class _Listed(NamedTuple):
-    """Outcomes as the function listed them. `values` holds the successors, (m, k), before they are put on the grid."""
+    """Outcomes as the function listed them. `values` holds a successor in each row, not yet turned into codes."""
 
     source: Array
     values: Array
@@ -172,7 +173,7 @@ class FunctionDynamics(Dynamics):
         return self.action.named(action) if isinstance(self.action, Controls) else self.action.value(int(action))
 
     def _listed(self, source: Ints, outcome: _Outcome) -> _Listed:
-        """Arrays from an outcome in which each part holds either a value for every row or one value for all."""
+        """The outcome as arrays. Each of its fields may hold a value for every row, or one value for all rows."""
         factors = zip(self.space.factors, outcome.successor, strict=True)
         columns = [named_states.as_numbers(factor, column, _SUCCESSOR) for factor, column in factors]
         try:
@@ -234,7 +235,7 @@ def _weighted_states(space: Space, given: Any) -> tuple[States, Floats]:
 
 
 def _initial_items(space: Space, given: Any) -> list[Any]:
-    """The states in `initial`, each perhaps with a weight. With several factors, plain values are one state."""
+    """The states in `initial`, each perhaps with a weight. With several factors, a flat list is a single state."""
     if isinstance(given, str | Mapping) or not np.iterable(given):
         return [given]
     items = list(given)

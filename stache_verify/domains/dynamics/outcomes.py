@@ -10,7 +10,7 @@ from stache_verify.kernel.arrays import Array, Floats, Ints, States
 from stache_verify.runtime.errors import InputError
 from stache_verify.space.space import Space
 
-_SUM_TOLERANCE = 1e-6  # a few float32 roundings
+_SUM_TOLERANCE = 1e-6  # how far probabilities may sum from 1: a few float32 roundings
 
 
 def select(outcomes: Transitions, rows: Array) -> Transitions:
@@ -18,7 +18,7 @@ def select(outcomes: Transitions, rows: Array) -> Transitions:
 
 
 def require_distributions(source: Ints, probability: Floats, count: int, pair: Callable[[int], str]) -> None:
-    """Raise unless each pair's probabilities form a distribution. `pair` names a row's state and action."""
+    """Raise unless each state-action pair's probabilities form a distribution. `pair(i)` names pair i in messages."""
     if not (probability >= 0).all():
         bad = int(np.argmin(probability >= 0))
         raise InputError(
@@ -55,7 +55,7 @@ def _merged(space: Space, outcomes: Transitions) -> Transitions:
     if len(starts) == len(order):
         return first
     probability = np.add.reduceat(outcomes.probability[order], starts)
-    # The mean as an offset from the first reward, so that equal rewards come out exactly.
+    # Compute the mean reward as an offset from the first one, so that the mean of equal rewards is exact.
     offsets = outcomes.reward[order] - np.repeat(first.reward, np.diff(starts, append=len(order)))
     reward = first.reward + np.add.reduceat(offsets * outcomes.probability[order], starts) / probability
     return Transitions(first.source, first.successors, probability, reward, first.terminated)

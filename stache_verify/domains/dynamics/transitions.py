@@ -1,4 +1,4 @@
-"""What follows an action. A transition ends an episode, not a state. Nothing is ever rounded to the grid."""
+"""What follows an action. `terminated` belongs to a transition, not to a state. No successor is ever rounded."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -15,15 +15,15 @@ class Transitions:
     grid, and valid unless the transition terminates.
     """
 
-    source: Ints  # (m,) which (state, action) pair each outcome belongs to
-    successors: States  # (m, k)
+    source: Ints  # (outcomes,) which (state, action) pair each outcome belongs to
+    successors: States  # (outcomes, factors)
     probability: Floats
     reward: Floats
     terminated: Mask
 
 
 class Dynamics(ABC):
-    origin: str  # where they come from, as a sentence for a result's assumptions
+    origin: str  # where the dynamics come from, as a sentence for a result's assumptions
 
     @abstractmethod
     def initial(self) -> tuple[States, Floats]:

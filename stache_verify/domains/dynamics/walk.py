@@ -1,4 +1,4 @@
-"""The breadth-first walk through a domain's dynamics. Closed-loop proofs, attributions and rankings all use it."""
+"""The breadth-first walk through a domain's dynamics. Closed-loop proofs, attributions and audits all use it."""
 
 from abc import ABC, abstractmethod
 
@@ -32,7 +32,7 @@ class Walk(ABC):
 
     @abstractmethod
     def choose(self, states: States) -> tuple[Ints, Ints]:
-        """The (row, action) pairs to follow from the next acting states of the layer."""
+        """The pairs to follow from this batch of the layer's acting states, as (indices into `states`, actions)."""
 
     @abstractmethod
     def record(self, step: Transitions, keys: Array) -> None:
@@ -65,7 +65,7 @@ class Walk(ABC):
 
 
 def _take_new(known: StateMap, keys: Array) -> Ints:
-    """Add the new keys to `known`, and return one position of each, sorted by key."""
+    """Add the new keys to `known`. Returns one index into `keys` for each new key, sorted by key."""
     new = (known.get(keys) == ABSENT).nonzero()[0]
     if len(new) > 1:
         new = new[np.argsort(keys[new], kind="stable")]

@@ -16,7 +16,7 @@ from stache_verify.space.listing import valid_states
 from stache_verify.space.observation import Encoder, Observations, ObservationSpec
 from stache_verify.space.space import Space
 
-_SURVEYED_STATES = 100_000  # up to here, the range of whole-number observations is found by encoding every state
+_SURVEYED_STATES = 100_000  # with at most this many states, all are encoded to find integer observations' ranges
 _SURVEYED_ENTRIES = 64
 
 
@@ -161,7 +161,10 @@ def _has_whole_numbers(form: ObservationSpec) -> bool:
 
 
 def _with_ranges(form: ObservationSpec, every: Observations | None, states: int) -> ObservationSpec:
-    """Add the value ranges found in `every`, all the observations. Without those, an index ranges over the states."""
+    """`form` with the value ranges found in `every`, which holds the observations of all valid states.
+
+    If `every` is None, an index observation is taken to have `states` possible values.
+    """
     if form.kind == "dict":
         found = every if isinstance(every, dict) else {}
         return replace(form, parts=tuple((key, _with_ranges(part, found.get(key), states)) for key, part in form.parts))

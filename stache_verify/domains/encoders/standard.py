@@ -79,7 +79,8 @@ def standard_encoder(space: Space, name: object) -> Encoder:
 def give_shape(encoder: Encoder, shape: Any) -> tuple[Any, ...]:
     """Make a standard encoder fill this shape, row by row. Returns the shape in the form that a certificate stores.
 
-    A table, or a list of pairs, makes the observation a dict: each key has a shape, or the size of an index.
+    If `shape` is a mapping or a list of (key, form) pairs, the observation becomes a dict. Each form is the shape of
+    an array, or the number of values of a Discrete part.
     """
     pairs = list(shape.items()) if isinstance(shape, Mapping) else shape
     if isinstance(pairs, list | tuple) and pairs and all(map(_is_named, pairs)):

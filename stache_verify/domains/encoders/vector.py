@@ -23,11 +23,11 @@ from stache_verify.space.space import Space
 
 Item = int | Fraction | str  # a factor's column, a constant, or the text of a real expression
 
-_TABLE_VALUES = 1 << 16  # up to here a factor's float32 values are looked up, which is quicker than dividing
+_TABLE_VALUES = 1 << 16  # a factor with at most this many values gets a lookup table from code to float32, for speed
 
 
 class VectorEncoder(Encoder):
-    """Without `items`, every factor in order. A label is its position. An expression is computed in float64."""
+    """A vector of `items`, by default all factors in order. A label becomes its index; expressions use float64."""
 
     name = "vector"
     pinned = True
@@ -36,7 +36,7 @@ class VectorEncoder(Encoder):
     def __init__(
         self, space: Space, items: Sequence[object] | None = None, parameters: Mapping[str, Limits] | None = None
     ) -> None:
-        """The items may use a plant's `parameters`. Where a state comes without them, each is at its middle."""
+        """The items may use a plant's `parameters`. If a state lacks them, each is at the middle of its range."""
         self.space, self._listed, self._parameters = space, items is not None, parameters or {}
         self._items: Sequence[Item] = range(len(space)) if items is None else _read_items(space, items)
         self.separable = not any(isinstance(item, str) for item in self._items)
@@ -64,7 +64,7 @@ class VectorEncoder(Encoder):
         )
 
     def as_formulas(self, of_parameters: bool = False) -> Formulas:
-        """Every entry as a real expression in the factors' values, and perhaps in the parameters after those."""
+        """Every entry as a real expression in the factors, followed with `of_parameters` by the plant's parameters."""
         labels = {factor.name: factor.labels for factor in self.space.factors if factor.labels}
         parser = RealParser(
             [*self.space.names, *(self._parameters if of_parameters else ())], labels, self.space.shorthands

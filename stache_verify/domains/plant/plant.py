@@ -1,6 +1,7 @@
 """A plant: a box of initial states, and equations for one step or for its rates.
 
-Its numbers are exact, and `step` runs it in float64.
+Its constants are exact fractions, and `step` runs it in float64. An "answer" is a policy's output as a variable of the
+equations: an action's index, or a control.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -65,7 +66,7 @@ class Plant(PlantModel):
         _within_limit(self.next, "The plant's equations have")
 
     def answers(self, actions: Array) -> Floats:
-        """The policy's outputs as the equations' variables, (n, answers), from action codes or controls."""
+        """Action codes or controls as the equations' variables, in an array of shape (runs, answers)."""
         if isinstance(self.returns, Heads):
             actions = head_actions(actions, self.returns.sizes)
         return np.asarray(actions, np.float64).reshape(len(actions), len(self.answer_names))
@@ -86,7 +87,7 @@ class Plant(PlantModel):
         return steps * float(self.period.numerator) / self.period.denominator
 
     def variables(self, states: Floats, steps: Any, *more: Floats) -> Floats:
-        """The variables of the expressions. `more` are the answers and the disturbances, as far as they are needed."""
+        """The equations' inputs as columns: the state, the time, then `more` (answers and disturbances, if needed)."""
         return np.column_stack((states, np.broadcast_to(self.time(steps), len(states)), *more))
 
     def step(self, states: Floats, answers: Floats, disturbances: Floats | None = None, steps: int = 0) -> Floats:
@@ -96,9 +97,10 @@ class Plant(PlantModel):
         return self.path(states, answers, disturbances, steps)[:, -1]
 
     def path(self, states: Floats, answers: Floats, disturbances: Floats, steps: float, parts: int = 1) -> Floats:
-        """(n, instants, width): each run's states during a period, after `steps` earlier ones. The last is its end.
+        """Each run's states at instants during the period that follows `steps` earlier ones: (runs, instants, width).
 
-        A discrete step has just that one. With rates, only 1 / `parts` of the period is covered.
+        The last instant is the end, and a discrete plant has no other. A plant with rates is run for 1 / `parts` of a
+        period.
         """
         if not self.continuous:
             return self.next.evaluate(self.variables(states, steps, answers, disturbances))[:, None]
@@ -117,7 +119,7 @@ class Plant(PlantModel):
         return rates
 
     def ended(self, states: Floats, steps: int = 0) -> Array:
-        """Whether an episode ends on entering each state, after so many steps."""
+        """Whether an episode ends on entering each state, after `steps` steps."""
         if self.ends is None:
             return np.zeros(len(states), bool)
         return self.ends.evaluate(self.variables(states, steps))[:, 0] == 1

@@ -1,6 +1,6 @@
 """Comparing a plant with its real environment, whose state is `env.unwrapped.state`.
 
-Real steps can only refute the equations. What passes stays an assumption, and results say so.
+Real steps can show that the equations are wrong, never that they are right. So results list them as an assumption.
 """
 
 import copy
@@ -23,8 +23,8 @@ from stache_verify.space.observation import Encoder
 
 ROUNDING = 2.0**-46  # how far two float64 computations of a step may differ, relative to its largest value
 _EPISODES, _EPISODE_STEPS = 6, 100
-_SCATTERED = 800  # single steps, from all over the factors' ranges
-_SMALL = 1e-5  # a difference that float32 could explain
+_SCATTERED = 800  # how many single steps are compared, from random states all over the factors' ranges
+_SMALL = 1e-5  # a difference below this could be float32 rounding
 
 
 class RealPlant:
@@ -94,7 +94,7 @@ class RealPlant:
         )
 
     def _require_same_ends(self, states: Floats, terminated: Mask) -> None:
-        """Compare `ends`, if there is one, with the environment. Within rounding of its edge, either answer passes."""
+        """Compare the plant's `ends` with `terminated`. A state within rounding of the boundary may have either."""
         if self.plant.ends is None:
             return
         for row in np.flatnonzero(self.plant.ended(states) != terminated):
@@ -147,7 +147,7 @@ def compare_with_env(plant: Plant, encoder: Encoder) -> None:
             real.start(start)
             answers = real.random_answers()
             for _ in range(_EPISODE_STEPS):
-                answers = answers if random.random() < 0.8 else real.random_answers()  # often repeated, to get far
+                answers = answers if random.random() < 0.8 else real.random_answers()  # repeat actions, to move far
                 real.step(answers)
                 if real.terminated:
                     break

@@ -11,11 +11,12 @@ import numpy as np
 from stache_verify.kernel.arrays import Floats, Ints, Mask
 from stache_verify.kernel.plant.integration import exponentials
 
-Field = Callable[[Ints, Floats, float], Floats]  # the rates of these runs, from their (width, n) states and the time
+# From (the indices of n runs, their states, the time) to their time derivatives. States and derivatives are (width, n).
+Field = Callable[[Ints, Floats, float], Floats]
 
 _STEP_COUNTS = (1, 2, 4, 8, 16)
-_EXPONENTIAL_STEPS = 2  # from one instant to the next
-_TOLERANCE = 1e-6  # of one step, relative to each factor's size
+_EXPONENTIAL_STEPS = 2  # steps of the exponential integrator from one sampled instant to the next
+_TOLERANCE = 1e-6  # the error allowed in one step, relative to each factor's magnitude
 _STAGES = (
     (1 / 5,),
     (3 / 40, 9 / 40),
@@ -34,9 +35,9 @@ def solve(field: Field, starts: Floats, time: float, length: float, instants: in
 
 
 def _solved(field: Field, rows: Ints, starts: Floats, time: float, length: float, instants: int) -> Floats:
-    """Try explicit steps over the whole length. Runs for which they are inaccurate are solved one instant at a time.
+    """Try Dormand-Prince steps over the whole time span, then solve the inaccurate runs one instant at a time.
 
-    So a run that grows without bound keeps its states at the earlier instants.
+    That way, a run that overflows late in the span still has its states at the earlier instants.
     """
     paths, left = np.empty((instants, *starts.shape)), np.arange(len(rows))
     for count in _STEP_COUNTS if instants > 1 else _STEP_COUNTS[:3:2]:

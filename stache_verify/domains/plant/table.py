@@ -17,7 +17,7 @@ from stache_verify.space.numbers import exact, exact_text
 from stache_verify.space.space import Space
 
 KEYS = ("env", "env_args", "initial", "ends", "disturbance", "slack", "let", "next")
-_FREE_KEYS = ("period", "parameters", "rates")  # a plant with `next` may also use these as names of its own
+_FREE_KEYS = ("period", "parameters", "rates")  # keys of [plant] that, with `next`, are also allowed as names in `let`
 _PLANT = TableForm(
     dict.fromkeys((*KEYS, *_FREE_KEYS), Key()), "Write a line [plant], then `initial`; in Python, give a dict."
 )
@@ -96,7 +96,7 @@ def _misplaced(name: str, key: str) -> InputError:
 
 
 def _new_names(table: Mapping[str, Any], key: str, taken: set[str]) -> Mapping[str, Any]:
-    """The inner table `key`, whose names must be new. They are added to `taken`."""
+    """The table [plant.`key`], none of whose names may be in `taken`. They are then added to `taken`."""
     inner = _inner_table(table, key)
     for name in inner:
         if name in KEYS or (name in _FREE_KEYS and key == "let" and table.get("rates") is not None):
@@ -160,7 +160,7 @@ def _ranges(given: Mapping[str, Any], key: str) -> dict[str, Limits]:
 def _env(table: Mapping[str, Any], env_args: Mapping[str, Any]) -> EnvSource | None:
     """The plant's environment. A certificate's table is untrusted, so an id must not import a module (`module:Env`).
 
-    The arguments in [plant] must be numbers. The domain's own arguments that are not numbers are kept beside them.
+    The arguments in [plant] must be numbers. Top-level `env_args` that are not numbers go in `other_arguments`.
     """
     source, given = table.get("env"), _inner_table(table, "env_args")
     if given and not isinstance(source, str):

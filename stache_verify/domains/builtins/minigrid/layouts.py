@@ -97,7 +97,7 @@ def door_key(arguments: Arguments) -> Domain:
         ]
 
     def weight(f: Fields) -> Any:
-        """A start's weight: walls are equally likely, and so are all agent and key squares left of the wall."""
+        """An initial state's relative probability: the wall is placed uniformly, then agent and key left of it."""
         squares = (f["wall_x"] - np.float64(1)) * last
         return 1 / (squares * (squares - 1))
 
@@ -151,10 +151,10 @@ def _domain(
     goal: str,
     start: str,  # the condition that the initial states meet
     lava: str = "False",
-    rules: Sequence[str] = (),  # for a valid state, besides being on neither goal nor lava
-    drawn: Sequence[Factor] = (),  # fixed by a reset for the whole episode, so a seed can pin them
+    rules: Sequence[str] = (),  # conditions that a valid state meets, besides being on neither goal nor lava
+    drawn: Sequence[Factor] = (),  # factors that a reset draws for the whole episode, so a seed can pin them
     others: Sequence[Factor] = (),
-    weight: Callable[[Fields], Any] = lambda fields: 1.0,  # of an initial state
+    weight: Callable[[Fields], Any] = lambda fields: 1.0,  # the relative probability of an initial state
     assumptions: Sequence[str] = (),
 ) -> Domain:
     view = arguments.read("agent_view_size", 7, _view, f"an odd number from 3 to {_WIDEST_VIEW}")

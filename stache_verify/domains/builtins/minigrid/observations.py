@@ -75,7 +75,7 @@ def _full_image(world: GridWorld, fields: Fields) -> Array:
 
 
 def _partial_image(world: GridWorld, fields: Fields) -> Array:
-    """The agent's view. It stands in the middle of the last row, and that square shows what it carries."""
+    """The agent's view. The agent stands in the middle of the last row, and that square shows what it carries."""
     middle, last = world.view // 2, world.view - 1
     right = np.arange(world.view, dtype=np.int16)[:, None, None] - middle
     ahead = last - np.arange(world.view, dtype=np.int16)[None, :, None]

@@ -34,7 +34,7 @@ class SteppedDynamics(Dynamics):
             f"The dynamics come from stepping the real {env_id}, without its time limit; the goal pays 1 at any time."
         )
         self._world, self.space, self._make_env, self._start, self._weight = world, space, make_env, start, weight
-        self._known: dict[int, tuple[float, ...]] = {}  # by (state, action): successor values, reward, terminated
+        self._known: dict[int, tuple[float, ...]] = {}  # cache by (state, action): (*successor, reward, terminated)
 
     def initial(self) -> tuple[States, Floats]:
         space = self.space

@@ -35,7 +35,7 @@ class GridWorld:
     height: int
     factors: tuple[Factor, ...]
     pinned: Mapping[str, int]
-    # (where, tile) for the squares x, y inside the outer wall; a later entry covers an earlier one.
+    # Given the fields and squares x, y, lists (mask of squares, tile on them). A later entry covers an earlier one.
     contents: Callable[[Fields, Array, Array], list[tuple[Any, Any]]]
     view: int  # the side of the agent's view
     see_through: bool
