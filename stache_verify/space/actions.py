@@ -121,7 +121,7 @@ def range_text(low: Floats, high: Floats) -> str:
 
 
 def describe_action(action: Factor | None) -> Any:
-    """Exact JSON. Heads are a list, since their order matters and an object's keys may be sorted."""
+    """The actions as JSON. Heads are a list, since their order matters and an object's keys may be sorted."""
     if isinstance(action, Heads):
         return [{"head": head.name, "actions": describe_action(head)} for head in action.heads]
     return action and (list(action.labels) if action.labels else action.size)

@@ -38,14 +38,14 @@ class Cells:
         return Cells(lo, hi)
 
     def split(self, columns: Ints, cuts: Ints) -> "Cells":
-        """Rows 2i and 2i + 1 are cell i up to its cut, and past it."""
+        """Split cell i in `columns[i]`: row 2i has its codes up to `cuts[i]`, and row 2i + 1 has the rest."""
         lo, hi, rows = np.repeat(self.lo, 2, axis=0), np.repeat(self.hi, 2, axis=0), 2 * np.arange(len(self))
         hi[rows, columns], lo[rows + 1, columns] = cuts, cuts + 1
         return Cells(lo, hi)
 
 
 class Frame:
-    """A space with distances measured from a centre, or all 0 if there is none. `frozen` factors keep its values."""
+    """A space with distances measured from a centre (all 0 without one). `frozen` factors keep the centre's values."""
 
     def __init__(self, space: Space, centre: States | None = None, frozen: tuple[int, ...] = ()) -> None:
         self.space, self.centre, self.frozen = space, centre, frozen
@@ -142,7 +142,10 @@ class Frame:
 
 
 def codes_within(piece: tuple[Array, ...], lo: Array, hi: Array, near: int | Array, far: Array) -> tuple[Array, Array]:
-    """The first and last code of a piece that lie in lo..hi and add a distance in near..far; first > last if none."""
+    """The first and last code of a piece that lie in lo..hi and add a distance in near..far; first > last if none.
+
+    A piece is a range of one factor's codes on which the distance is linear, as in `Frame.pieces`.
+    """
     first, last, base, slope = piece
     flat_end = np.where((near <= base) & (base <= far), last, -1)
     start = first + np.where(slope > 0, near - base, np.where(slope < 0, base - far, 0))

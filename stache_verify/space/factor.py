@@ -23,7 +23,7 @@ _NOMINAL_STEPS = 100  # a real factor that has no step is given a nominal grid o
 class Factor(Dimension):
     """One dimension of the state. Build one with `Factor.numerical`, `Factor.categorical` or `Factor.cyclic`."""
 
-    # The user has said `real = false`. That changes no claim's meaning, so descriptions leave it out.
+    # The user has said `real = false`. That changes no claim's meaning, so `describe` leaves it out.
     discrete: bool = field(default=False, compare=False)
     # How far its sensor may be off, unless a command says otherwise. A result states the tolerances that it used.
     tolerance: Fraction = field(default=Fraction(0), compare=False)
@@ -70,7 +70,7 @@ class Factor(Dimension):
         return replace(self, tolerance=amount)
 
     def require_declared(self, purpose: str) -> None:
-        """Refuse a `purpose` over the reals unless it is clear whether numbers between this factor's values occur."""
+        """Raise InputError unless it is clear whether numbers between its values occur. `purpose` opens the message."""
         if self.discrete and self.fractional:
             raise InputError(
                 f"{purpose} covers every real value of {self.name!r}, since its values are not all whole, but that "
@@ -90,7 +90,7 @@ class Factor(Dimension):
 
     @cached_property
     def extremes(self) -> tuple[Fraction, Fraction]:
-        """Its least and its greatest value. Listed numbers need not be in order, so these may not be its `ends`."""
+        """Its least and its greatest value. These may differ from its first and last (`ends`) if it lists numbers."""
         return (min(self.numbers), max(self.numbers)) if self.numbers else self.ends
 
     @cached_property

@@ -20,7 +20,8 @@ from stache_verify.space.space import Space
 _FEW = 32  # an undecided box of this many states is cheaper to list than to split
 _FAN = 8  # the number of parts into which a box is split
 _BOXES = 1 << 13  # the most boxes in one batch
-_ESTIMATING_EFFORT, _ESTIMATING_SAMPLES = 50, 1 << 13  # batches spent on counting exactly; then random states
+# `estimate_states` tries to count exactly for this many batches, and then draws this many random states.
+_ESTIMATING_EFFORT, _ESTIMATING_SAMPLES = 50, 1 << 13
 _BARREN = 128  # batches in a row without a state, after which `Patience` gives up: about a million boxes
 
 
@@ -57,10 +58,10 @@ class Patience:
 def decided_boxes(
     frame: Frame, cells: Cells, condition: Scope, tick: Tick = no_limit, few: int = _FEW
 ) -> Iterator[tuple[Ints, Cells, bool]]:
-    """Split the cells until intervals decide the condition. Yields batches of (row of `cells`, part, sure).
+    """Split the cells until interval evaluation decides the condition. Yields (rows of `cells`, parts, sure).
 
-    The parts are disjoint and hold every state that meets the condition. In a sure part, all states meet it. The other
-    parts have at most `few` states, or no split can decide them.
+    The parts are disjoint and hold every state that meets the condition. If `sure`, all states of the batch meet it.
+    Otherwise its parts have at most `few` states, or no split can decide them.
     """
     stack = [(np.arange(len(cells)), cells)]
     while stack:

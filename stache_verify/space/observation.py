@@ -29,11 +29,11 @@ class ObservationSpec:
 
     @cached_property
     def numbers(self) -> int:
-        """How many one observation holds."""
+        """How many numbers one observation holds."""
         return max(1, sum(part.numbers for _, part in self.parts) or math.prod(self.shape))
 
     def fold(self, rows: Array) -> Observations:
-        """A batch of this form from flat rows, which fill a dict's parts in order, and each part row by row."""
+        """Reshape flat rows into a batch of this form. A row fills a dict's parts in order, each row-major."""
         if self.kind != "dict":
             return rows.reshape(len(rows), *self.shape).astype(
                 np.int64 if self.kind == "index" else rows.dtype, copy=False
@@ -62,10 +62,10 @@ class Encoder(ABC):
     spec: ObservationSpec
     pinned = False  # whether the domain's description and `name` determine every observation; never for user's code
     # What bounds on a network need to know about the entries of the flat observation:
-    separable = False  # whether each is a constant, a factor's value, or looked up by one factor's code
+    separable = False  # whether each entry is a constant, a factor's value, or looked up by one factor's code
     columns: tuple[int | None, ...] | None = None  # for each, the factor whose value it is, or None (vectors only)
     formulas: Formulas | None = None  # for each, its formula in the factors' values (vectors that are not separable)
-    with_parameters: Formulas | None = None  # the same in the factors and then a plant's parameters, if it has any
+    with_parameters: Formulas | None = None  # `formulas` in the factors and then a plant's parameters, if it has any
 
     @abstractmethod
     def encode(self, states: States) -> Observations:

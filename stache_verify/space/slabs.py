@@ -51,14 +51,15 @@ class Slabs:
         return np.asarray(((self.ends[:, :, 0] <= least) & (most <= self.ends[:, :, 1])).any(axis=1))
 
     def cover(self, lo: Ints, hi: Ints) -> Mask:
-        """Whether each box lies in the set. The cells must together fill a box that contains all the given boxes."""
+        """Whether each box lies in the slabs. The cells must together fill a box that contains all the given boxes."""
         covered = np.ones(len(lo), bool)
         pending = [(np.arange(len(lo)), self)] if len(lo) else []
         while pending:
             rows, cells = pending.pop()
             first, last = lo[rows].min(axis=0), hi[rows].max(axis=0)
             near = np.arange(len(cells))
-            for column in np.argsort((last - first) / self.space.sizes).tolist():  # the narrowest rules out the most
+            # Narrowest first, to drop the most cells.
+            for column in np.argsort((last - first) / self.space.sizes).tolist():
                 near = near[(cells.lo[near, column] <= last[column]) & (first[column] <= cells.hi[near, column])]
             cells = cells[near]
             if len(rows) > _QUERIES:
@@ -86,7 +87,7 @@ class Slabs:
         return amounts
 
     def hull(self) -> tuple[Ints, Ints]:
-        """The box of codes around the first slab of all the cells. Those slabs must be connected and on a grid."""
+        """The box of codes around every cell's first slab. Each such slab must be connected, and on a grid."""
         (origin, widths), spans = self.frame(), np.maximum(np.abs(self.spans), 1)
         own_top = np.abs(self.spans) * (widths - 1) // widths
         needed = self.ends[:, 0, :1] - (own_top.sum(axis=1, keepdims=True) - own_top)

@@ -38,13 +38,13 @@ class Space(FactorProduct):
             super().__init__(self.factors, valid, shorthands or {})
 
     def expression(self, text: str, what: str, action: Actions = None) -> Condition:
-        """Parse `text`, which messages call `what`. It may speak of the policy only if `action` is given."""
+        """Parse `text`, which messages call `what`. It may refer to the policy's answer only if `action` is given."""
         controls = action.names if isinstance(action, Controls) else ()
         with as_input_errors():
             return Condition.parse(text, what, self.factors, self.shorthands, heads_of(action), controls)
 
     def require_grid(self, purpose: str) -> None:
-        """Refuse a `purpose`, such as "An audit", if some factor has no step."""
+        """Raise InputError if some factor has no step. `purpose`, such as "An audit", starts the message."""
         for factor in self.factors:
             if factor.stepless:
                 raise InputError(

@@ -14,7 +14,7 @@ _PAGE_BITS = 3
 class StateMap:
     """One array with an entry for each state, if the space is small, or else a few sorted lists of pages.
 
-    A page holds 8 consecutive ranks. That takes 3 bytes a state where states lie together, and at worst 24.
+    A page holds 8 consecutive ranks. The map then takes 3 bytes a state where states lie together, and at worst 24.
     """
 
     def __init__(self, space: Space, dtype: type = np.int16) -> None:

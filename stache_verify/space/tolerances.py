@@ -29,7 +29,7 @@ def is_pattern(name: str) -> bool:
 
 
 def by_place(entries: Iterable[tuple[Any, T]], names: Sequence[str], flag: str, noun: str) -> dict[int, T]:
-    """The entries' amounts, by index in `names`. An entry has a name or a pattern such as `joint_*`, in any case.
+    """From (name, amount) entries, the amounts by index in `names`. Case is ignored, and `joint_*` is a pattern.
 
     A later entry overrides an earlier one where a pattern is involved. The same name twice is taken for a mistake.
     """
@@ -50,7 +50,7 @@ def by_place(entries: Iterable[tuple[Any, T]], names: Sequence[str], flag: str, 
 
 
 def chosen_tolerance(space: Space, given: TypedTolerance | None, by_default: bool) -> TypedTolerance | None:
-    """What is `given`, or else the domain's own tolerances if it has any and the task takes them `by_default`."""
+    """The `given` tolerance, or else FROM_DOMAIN if `by_default` and the domain has tolerances. None for no error."""
     if given is None:
         return FROM_DOMAIN if by_default and any(factor.tolerance for factor in space.factors) else None
     return None if _is_word(given, NO_TOLERANCE) else given
@@ -59,7 +59,7 @@ def chosen_tolerance(space: Space, given: TypedTolerance | None, by_default: boo
 def read_tolerance(space: Space, tolerance: TypedTolerance) -> dict[int, Fraction]:
     """Each nonzero tolerance by column, from a mapping, text such as `x=0.1,joint_*=0.01`, or all amounts in order.
 
-    The factors' own tolerances come first, and a later entry overrides an earlier one.
+    A factor that is not named keeps the domain's tolerance, and a later entry overrides an earlier one.
     """
     scale = {column: factor.tolerance for column, factor in enumerate(space.factors)}
     entries = [] if _is_word(tolerance, FROM_DOMAIN) else _entries(space, tolerance)

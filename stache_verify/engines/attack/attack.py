@@ -9,8 +9,8 @@ from stache_verify.engines.attack.draws import in_boxes
 from stache_verify.engines.attack.margin import Margin
 from stache_verify.kernel.arrays import Floats, Ints, States
 
-_MOST_DILATED = 64  # factors. Each start of `_dilate` keeps a square matrix of this size
-_NEIGHBOURS = 8  # that each local step tries
+_MOST_DILATED = 64  # `_dilate` is skipped past this many factors, since it keeps a square matrix for each start
+_NEIGHBOURS = 8  # random neighbours that each step of the local search tries
 
 
 class AttackEffort(NamedTuple):
@@ -24,7 +24,7 @@ class AttackEffort(NamedTuple):
     dilation_steps: int = 0
 
     def shared(self, boxes: int) -> "AttackEffort":
-        """The effort for each box, if so many share this one."""
+        """The effort for each box, if this effort is divided among so many boxes."""
         return self._replace(draws=-(-self.draws // boxes), starts=-(-self.starts // boxes))
 
 
@@ -36,14 +36,14 @@ DEEP = THOROUGH._replace(dilation_steps=100)
 
 class Candidates(NamedTuple):
     states: States
-    owners: Ints  # the box of each
+    owners: Ints  # the index of the box that each state is in
     margins: Floats
 
     def where(self, rows: Ints) -> "Candidates":
         return Candidates(self.states[rows], self.owners[rows], self.margins[rows])
 
     def improved(self, other: "Candidates") -> "Candidates":
-        """The better of each pair."""
+        """Row by row, the candidate with the lower margin: this one or the other."""
         better = other.margins < self.margins
         states = np.where(better[:, None], other.states, self.states)
         return Candidates(states, self.owners, np.minimum(self.margins, other.margins))
@@ -115,7 +115,7 @@ def _wander(
 def _dilate(
     margin: Margin, best: Candidates, lo: Ints, hi: Ints, effort: AttackEffort, random: np.random.Generator
 ) -> Candidates:
-    """Shor's r-algorithm, for a bad case of several conditions: there the margin has a sharp valley between them.
+    """Shor's r-algorithm. It suits states that are bad only if several conditions hold: the margin has a sharp valley.
 
     After a step that crosses the valley, later steps are shortened across it. After any other, all are lengthened.
     """

@@ -20,15 +20,16 @@ class Margin:
 
     wiring: Wiring
     threats: Callable[[States, Ints], Threats]
-    codes: Callable[[States, Ints], Array] = lambda states, owners: states  # turns states into the wiring's codes
+    # Turns states into the codes that `wiring` takes.
+    codes: Callable[[States, Ints], Array] = lambda states, owners: states
 
     @staticmethod
     def against(wiring: Wiring, threats: Threats) -> "Margin":
-        """With the same threats in every state."""
+        """The margin against threats that are the same in every state."""
         return Margin(wiring, lambda states, owners: threats)
 
     def of_boxes(self, chosen: Ints) -> "Margin":
-        """For an attack on only some of the boxes, which numbers them from 0."""
+        """The same margin for an attack on only the `chosen` boxes, which are renumbered from 0."""
         return Margin(
             self.wiring,
             lambda states, owners: self.threats(states, chosen[owners]),
@@ -39,7 +40,7 @@ class Margin:
         return self._run(states, owners, gradient=False)[0]
 
     def with_gradient(self, states: States, owners: Ints | None = None) -> tuple[Floats, Floats]:
-        """The margins, and their gradients with respect to the wiring's features."""
+        """The margins, and their gradients with respect to the features that encode a state (see `Wiring`)."""
         return self._run(states, owners, gradient=True)
 
     def _run(self, states: States, owners: Ints | None, gradient: bool) -> tuple[Floats, Floats]:

@@ -10,7 +10,7 @@ from stache_verify.kernel.arrays import Floats, Ints, States
 from stache_verify.space.cells import Frame
 
 _RUNGS = 24  # distances tried along each direction
-_ROUNDS, _FRUITLESS_ROUNDS = 12, 3  # the most in all, and the most after the first if no bad state is found
+_ROUNDS, _FRUITLESS_ROUNDS = 12, 3  # the most rounds in all, and after the first if no bad state is found
 _DRAWS = 2048
 _FOLLOWED = 4  # bad states of the first round, from each of which the search starts again
 
@@ -52,7 +52,7 @@ def near_change(margin: Margin, frame: Frame, limit: int, start: States | None) 
 
 
 def _steps(margin: Margin, frame: Frame, guides: States, radii: Ints) -> States:
-    """For each guide and radius: the point of that ball which its gradient favours, and two points on the way there."""
+    """For each guide state and radius: the ball's lowest point by the guide's gradient, and two points on the way."""
     gradients = np.repeat(margin.with_gradient(guides)[1], len(radii), axis=0)
     balls = frame.whole[np.zeros(len(gradients), np.int64)].between(0, np.tile(radii, len(guides)))
     aims = minimiser(inputs_in(frame, margin.wiring, frame.tighten(balls)[1]), np.arange(len(balls)), gradients)

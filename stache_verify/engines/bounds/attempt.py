@@ -1,4 +1,7 @@
-"""One attempt to prove a batch of cells, by ever costlier means: default lines, sums of claims, tuned slopes, cases."""
+"""One attempt to prove a batch of cells, by ever costlier means.
+
+These are, in order: each activation's default bounding lines, weighted sums of claims, tuned slopes, and ReLU cases.
+"""
 
 from itertools import compress
 from typing import Any
@@ -17,7 +20,7 @@ from stache_verify.kernel.network.hints import weighted, written
 from stache_verify.kernel.network.ledger import Ledger
 from stache_verify.kernel.reading import Json
 
-_MOST_VARIABLES = 2000  # of a linear program: open ReLUs and features. Its tableau then takes up to 64 MB
+_MOST_VARIABLES = 2000  # the most unstable ReLUs plus input features in a linear program: a tableau of up to 64 MB
 _MEMBER_WEIGHT = 0.05  # in choosing a split for a sum, each of its claims counts this much, whatever its share
 
 
@@ -25,7 +28,7 @@ class BoundAttempt:
     """Each threat gives a clause of claims, of which one must hold at each state.
 
     If no claim of a clause holds throughout the cell, the work goes on with their weighted sum, which is appended to
-    `claims`. That is for half-spaces only. Of other claims, the one with the best bound is worked on.
+    `claims`. Only half-spaces (see `threats.py`) are summed. Of other claims, the one with the best bound is worked on.
     """
 
     def __init__(self, bounded: BoundedCells, threats: Threats) -> None:
@@ -38,7 +41,7 @@ class BoundAttempt:
         halves = threats.is_half_space(self.demand.remedies)[groups]
         joint = (halves.sum(axis=1) > 1) & (halves & (groups == best[:, None])).any(axis=1)
         joint &= np.isfinite(self.found.bound[best]) & (self.found.bound[best] <= 0)
-        self.members = np.where(halves, groups, -1)[joint]  # of each sum, padded with -1
+        self.members = np.where(halves, groups, -1)[joint]  # each sum's claims, by index, padded with -1
         self._shares = np.zeros(self.members.shape)
         if joint.any():
             self._add_sums()
@@ -80,7 +83,7 @@ class BoundAttempt:
             others = np.abs(found.weights[node][members]) * (members >= 0)[:, :, None]
             own[summed] = np.abs(own[summed]) + _MEMBER_WEIGHT * others.sum(axis=1)
         coefficients, member = found.coefficients[chosen], found.coefficients[members.max(axis=1)]
-        # A sum of opposite limits on one output depends on no factor, so there one of its members shows the way.
+        # A sum of opposite limits on one output depends on no factor, so use the coefficients of one of its members.
         cancelled = np.abs(coefficients[summed]).sum(axis=1) < 1e-6 * np.abs(member).sum(axis=1)
         coefficients[summed[cancelled]] = member[cancelled]
         return Least(found.bound[chosen], coefficients, weights)
@@ -99,7 +102,7 @@ class BoundAttempt:
                 self.bound[failed[left[place]]], self.cases[int(failed[left[place]])] = np.inf, tree
 
     def split_relus(self, tick: Tick, latest: float) -> None:
-        """Try to prove what has failed by cases of the ReLUs. `latest` is as in `Budget`."""
+        """Try to prove the failed claims by cases of the ReLUs. `latest` is the deadline for compiling the solver."""
         failed, enclosure, sets = self.failed, self.bounded.enclosure, self.bounded.sets
         open_units, most = open_relus(enclosure).values(), _MOST_VARIABLES - len(sets.wiring.matrix)
         for row in distinct(self.claims.rows[failed]).tolist():
@@ -139,8 +142,9 @@ class BoundAttempt:
     def finish(self, closed: Mask, ledger: Ledger) -> list[Json]:
         """Record the closed cells' claims in the kernel's ledger, and return each cell's hints for the certificate.
 
-        The kernel reads a cell's claims in the order of their remedies, and then its clauses. A cell with clauses has
-        the further key `clauses`, with what its entry must list after its signs.
+        The kernel reads a cell's single claims in the order of their remedies, and then its clauses. A cell with
+        clauses gets the extra key `clauses`: the numbers that its certificate entry must list after its proved
+        half-spaces.
         """
         enclosure, held = self.bounded.enclosure, self._held()
         held = held[closed[self.claims.rows[held]]]

@@ -12,7 +12,7 @@ from stache_verify.kernel.network.operations import Half, Offset, Operation, Qua
 from stache_verify.network.readers.softmax import Float16Ties
 
 _EFFECT = 0.1  # in choosing a split: the weight of a factor's direct effect, against the relaxation error it causes
-_MEMORY = 0.6  # how much the gaps of one layer count, against those of the next
+_MEMORY = 0.6  # in sharing out blame: the weight of one layer's relaxation error, against the next layer's
 # A claim must hold by this share of the outputs' scale, since a check on another machine may round differently.
 _SPARE = 2.0**-34
 
@@ -42,8 +42,8 @@ class BoundedCells:
     def blame(self, claims: Claims, found: Least, failed: Ints, spans: Array, loose: Floats | None = None) -> Floats:
         """(failed, factors): how much of what each claim's bound loses is due to each factor's range.
 
-        A neuron's two lines lie as far apart as its input's range is wide. Part of that width is each factor's direct
-        effect. The rest comes from the lines of earlier neurons, and is blamed on the factors that those are.
+        A neuron is bounded by two lines, whose gap grows with the width of its input's range. Part of that width is
+        each factor's direct effect. The rest comes from earlier neurons' gaps, and is shared out as their blame was.
 
         `spans` is the last code minus the first, for each cell and factor. A factor with a span of 0 cannot be split,
         and gets -1. `loose` is as in `Threats`.
@@ -71,8 +71,8 @@ class BoundedCells:
     def blurred(self, claims: Claims, found: Least, failed: Ints) -> Mask:
         """Whether each `failed` claim fails by a rounding to int8 or float16, which no split would make up for.
 
-        That is so if rounding costs more than all that splits can win, and the claim would fail even with that won.
-        It is also so once no quantised value depends on where in the cell the state is.
+        That is so if rounding costs the bound more than splits could gain, and the claim would fail even with that
+        gain. It is also so once no quantised value depends on where in the cell the state is.
         """
         if not any(rounding_band(node.operation) for node in self.enclosure.units):
             return np.zeros(len(failed), bool)
@@ -103,7 +103,7 @@ def _shares(parts: Floats) -> Floats:
 
 
 def rounding_band(step: Operation | None) -> float:
-    """How much of the gap between a step's two lines is a rounding to int8 or float16, and so stays in any cell."""
+    """How much of the gap between an operation's two lines is rounding to int8 or float16, which no split removes."""
     step = step.step if isinstance(step, Added) else step
     if isinstance(step, Quantise):
         return step.band

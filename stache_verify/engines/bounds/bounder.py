@@ -23,13 +23,13 @@ from stache_verify.runtime.budget import Budget
 from stache_verify.space.cells import Cells, Frame
 
 MANY_FACTORS = 14  # with at least this many factors, ReLUs are split before factors are
-_SOME_FACTORS, _RELUS_EACH = 8, 16  # also from 8 factors on, with at most 16 ReLUs for each factor
+_SOME_FACTORS, _RELUS_EACH = 8, 16  # ReLUs also go first from 8 factors on, if there are at most 16 for each factor
 _FORWARD_LAYERS = 2  # in this many activation layers, forward ranges are nearly as good as a backward pass
-# Backward passes for the later layers' ranges are made if they cost less than this, to the power of the number of
-# factors that vary, in forward passes. Otherwise it is quicker to narrow the ranges by splitting.
+# Backward passes narrow the later layers' ranges only if they cost at most `_BACKWARD_WORTH ** n` forward passes, where
+# n factors vary. Otherwise it is quicker to narrow the ranges by splitting.
 _BACKWARD_WORTH = 5
-# A cell is split twice at once if one split is unlikely to close it, or if so few cells are left that a round's cost is
-# mostly its fixed one. Its factors must then have at least `_WIDE` codes.
+# A cell is split twice at once if its `suspicion` is above `_FAR_OFF`, so that one split is unlikely to close it, or if
+# at most `_FEW` cells are open, so that a round is mostly overhead. Both factors must span `_WIDE` codes or more.
 _FAR_OFF, _FEW, _WIDE = 0.7, 8, 64
 
 
@@ -45,7 +45,7 @@ class Bounds(NamedTuple):
     column: Ints  # the most promising split: this factor, after the code `cut`
     cut: Ints
     hint_lines: Array  # a line of JSON for each cell, as bytes, so that it is joined and stored like the other arrays
-    # The last two have defaults, since the checkpoints of a release lack them.
+    # The last two have defaults, since checkpoints written by an earlier release lack them.
     second: Ints = np.array(-1)  # a factor in which both halves should be halved before they are bounded, or -1
     blurred: Mask = np.array(False)  # over the reals: no split will help, see `BoundedCells.blurred`
 
@@ -134,7 +134,7 @@ class Bounder:
 
 
 def _backward_cost(network: Network) -> float:
-    """In forward passes: a backward pass from each neuron after the first `_FORWARD_LAYERS` activation layers."""
+    """The cost, in forward passes, of a backward pass from each neuron past the first `_FORWARD_LAYERS` layers."""
     forward = backward = depth = 0
     for node in network.nodes:
         if isinstance(node.operation, Affine):

@@ -15,12 +15,12 @@ from stache_verify.kernel.network.operations import Affine, Relu
 from stache_verify.kernel.network.wiring import Wiring
 from stache_verify.kernel.reading import Json
 
-_WIDE = 128  # ReLUs in a layer. A narrower network's bound costs too little to repay a fold
+_WIDE = 128  # some layer must have this many ReLUs. A narrower network's bound costs too little to repay a fold
 _LEAST_CELLS = 96
 _UNIT_COST = 200  # a neuron's own work in a bound takes about as long as this many weights do
-_MOST_COST = 0.7  # of a folded network that is worth using, as a share of the whole one's
-_MOST_TERMS = 2**25  # 256 MB. Folding writes every node as a sum of the neurons that it keeps, which may be all
-_PROBES, _MOST_BLUR = 4, 1.25  # see `_blurs`
+_MOST_COST = 0.7  # a fold is used only if its bounds cost at most this share of the whole network's
+_MOST_TERMS = 2**25  # the most coefficients (256 MB) in writing every node as a sum of all the neurons that may be kept
+_PROBES, _MOST_BLUR = 4, 1.25  # `_blurs` samples this many cells, and lets a fold loosen a bound by this factor
 
 
 def may_pay(wiring: Wiring) -> bool:
@@ -53,7 +53,7 @@ def _cost(wiring: Wiring) -> int:
 
 
 def _blurs(sets: Box, smaller: Wiring) -> bool:
-    """Whether the fold loosens the bounds on the first output minus the second, in most of a few sampled sets.
+    """Whether the fold loosens the bounds on the first output minus the second, in most of a few sampled cells.
 
     A fold allows for the worst rounding anywhere in its box, and no split of a cell would make up for that.
     """

@@ -30,7 +30,7 @@ def spread(sets: Box, rows: Ints, forms: Floats) -> Floats:
 
 
 def minimiser(sets: Box, rows: Ints, coefficients: Floats) -> States:
-    """For each linear function, a state of its row's box near which it is least in the set."""
+    """For each linear function, a state at or near its minimum over the box or ball `rows[i]`."""
     linear, drops = sets.wiring.linear, sets.drops(rows, coefficients)
     shares = _affordable(drops, sets.costs(rows, coefficients), sets.slack[rows]) if isinstance(sets, Ball) else 1.0
     shares = np.where(drops > 0, shares, 0)
@@ -54,11 +54,11 @@ def _affordable(gains: Floats, costs: Floats, slack: Floats) -> Floats:
 
 
 def unit_moves(sets: Box, row: int) -> tuple[Floats, Floats, Floats, Floats]:
-    """One box or ball for a linear program: (an origin, each move from there, its cost in distance, groups).
+    """One box or ball as a linear program's variables. Returns (origin, moves, each move's distance, groups).
 
-    A point's features are the anchor's, plus the origin, plus a share from 0 to 1 of each move. `groups` has a row for
-    each tabled factor that marks its moves, whose shares add up to at most 1. In a ball without such factors, the moves
-    are those of the kernel's hull.
+    A point's features (see `Wiring`) are those of the set's anchor state, plus `origin`, plus a share from 0 to 1 of
+    each move. `groups` has a row for each one-hot (tabled) factor that marks its moves, whose shares add up to at most
+    1. In a ball without such factors, the moves are those of `kernel/network/hull.py`.
     """
     wiring, features = sets.wiring, np.eye(len(sets.wiring.matrix))
     moves = [features[: len(wiring.linear)] * room[row, :, None] for room in (-sets.down, sets.up)]

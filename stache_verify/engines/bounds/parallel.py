@@ -1,7 +1,7 @@
-"""Shares a bounder's batches with helpers or workers, and keeps their results in the checkpoint.
+"""Shares a bounder's batches among worker processes, and keeps their results in the checkpoint.
 
-The kernel's ledger takes over what the kernel computed in another process on this machine. Bounds from a cluster or a
-checkpoint are computed again by the checker.
+Bounds that the kernel computed in another process on this machine go into its cache, the `Ledger`. Bounds from a
+cluster or a checkpoint are computed again by the checker.
 """
 
 import time
@@ -20,7 +20,7 @@ from stache_verify.runtime.workers.job import Job
 from stache_verify.runtime.workers.store import Store
 from stache_verify.space.cells import Cells
 
-_BATCHES = 4  # for each worker in a round
+_BATCHES = 4  # batches of cells for each worker in a round
 _LEAST_SHARE = 8  # less than an eighth of a batch is not worth sending
 
 _Work = tuple[Cells, Threats]
@@ -34,7 +34,8 @@ class ParallelBounder:
         self._job = Job(lambda: (bounder, ledger), _bound, plain=True)
         self._hashes = [each.policy.sha256.encode() for each in (oracle, *compared)]
         if any(isinstance(node.operation, Narrower) for node in bounder.wiring.network.nodes):
-            self._hashes.append(b"gaps")  # a release's checkpoint has bounds on these two networks without their gaps
+            # A key of its own: an earlier release's checkpoints bound this pair of networks without their output gap.
+            self._hashes.append(b"gaps")
         repeated = None if all(each.pinned for each in compared) else oracle.budget
         self._store = Store(oracle.checkpoint, Bounds, self._key, repeated)
 

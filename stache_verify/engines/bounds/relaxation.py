@@ -20,7 +20,7 @@ def open_relus(enclosure: Enclosure) -> dict[Node, Mask]:
 
 
 class Relaxation:
-    """Each node is `(variables, 1) @ forms[node]`, give or take its `errors`. No variable is negative.
+    """Each node's value is `(variables, 1) @ forms[node]`, give or take its `errors`. No variable is negative.
 
     The variables are the outputs of the open ReLUs, then the shares from 0 to 1 of the cell's `moves`. Any other
     activation is replaced by the line midway between its two bounding lines, and half their distance counts as error.

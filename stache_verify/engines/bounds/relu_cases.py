@@ -27,16 +27,16 @@ from stache_verify.kernel.reading import Json
 log = logging.getLogger("stache_verify")
 
 _COMPILING_SECONDS = 3.0
-_FAR = 1e20  # in place of no limit
-_SPARE = 1e-6  # of a quantity's size: allowed for the solver's drift, and for writing its multipliers as float32
-_NARROWER = 0.1  # an end of a range is kept only if it is nearer to 0 by this share
+_FAR = 1e20  # stands for infinity in a limit
+_SPARE = 1e-6  # a margin, relative to a quantity's size, for the solver's drift and its float32 multipliers
+_NARROWER = 0.1  # a narrowed end of a ReLU's range is used only if it is nearer to 0 by this share
 _MOST_WORK = 10**12  # entries of the tableau updated, some minutes' worth; after that, a factor is split instead
 _PATIENCE = 16  # cases spent on looking for a failing point still nearer to the centre
 
 
 @cache  # so that each run is told only once
 def can_start(latest: float) -> bool:
-    """Whether the solver is compiled, or can be by this reading of `time.monotonic`. Nothing can interrupt that."""
+    """Whether the solver is compiled, or can be before `time.monotonic` is `latest`. Compiling cannot be stopped."""
     if is_compiled() or time.monotonic() + _COMPILING_SECONDS < latest:
         return True
     log.info("Too little time is left to compile the solver that splits ReLUs. One run with a longer --time does it.")
@@ -53,7 +53,8 @@ class CaseSearch:
 
     The program's quantities are, in order: each open ReLU's output and its input; the shares of the moves; for each
     claim, by how much it is below the greatest claim; that greatest claim, which is minimised; the distance that is
-    used; the sum of each tabled factor's shares; and, with a hull, by how much each output is under its plane.
+    used; the sum of each tabled factor's shares; and, if `kernel/network/hull.py` gives planes above the ReLUs, by how
+    much each output is under its plane.
     """
 
     def __init__(self, relaxation: Relaxation, claims: Claims, tick: Tick) -> None:
@@ -99,7 +100,7 @@ class CaseSearch:
         return CasesOutcome(self._confirmed() if worst is None and not waiting else None, worst)
 
     def _first_program(self) -> Program:
-        """Its vertex has each variable at the end of its range that suits the first claim, which makes it optimal."""
+        """The program before any split. It starts with each variable at the end that minimises the first claim."""
         relaxation, claims, relus = self.relaxation, self.claims, self.relus
         enclosure, row, output = relaxation.enclosure, relaxation.row, relaxation.enclosure.network.output
         values, moves = enclosure.values, len(relaxation.moves)
@@ -114,7 +115,7 @@ class CaseSearch:
         forms, self._scales, self._lost = forms / sizes[:, None], 1 / sizes, 2 * lost
         variables = np.eye(relus + moves, relus + moves + 1)
         shares, inputs = variables[relus:], relaxation.of_relus(lambda node: relaxation.forms[node.operands[0]]).T
-        blocks: list[Any] = [  # each is some quantities, with their low ends, high ends and pads
+        blocks: list[Any] = [  # each is (quantities, low ends, high ends, rounding errors)
             (variables[:relus], 0, high, 0),
             (inputs, low, high, errors + _SPARE * (high - low)),
             (shares, 0, 1, 0),
@@ -144,7 +145,7 @@ class CaseSearch:
         return ending, sums
 
     def _solve(self, program: Program) -> tuple[int, Floats]:
-        """Close the case if its claims cannot all fail. Otherwise estimate what each ReLU's ceiling costs the bound."""
+        """Close the case if its claims cannot all fail. Otherwise estimate what each ReLU's chord costs the bound."""
         ending, sums = self._minimise(program, self._goal, 1.0, -_FAR, _SPARE)
         if ending == ABOVE:
             self._write(END, 0.0, sums)
@@ -155,13 +156,13 @@ class CaseSearch:
         if len(sums) > self._planes:
             weights = weights + sums[self._planes :]
         blame = np.maximum(weights, 0) * heights
-        if blame.max() <= 1e-12:  # the multipliers blame no ceiling, yet the vertex may still lie above a ReLU
+        if blame.max() <= 1e-12:  # the multipliers blame no chord, yet the vertex may still lie above a ReLU
             y, z = program.tableau[: 2 * self.relus, -1].reshape(2, -1)
             blame = np.where(heights > 0, y - np.maximum(z, 0) - 2 * program.limits[2, self.relus : 2 * self.relus], 0)
         return ending, blame
 
     def _narrow(self, program: Program, blame: Floats) -> None:
-        """Narrow the blamed ReLUs' ranges in the program, by others whose claims all fail."""
+        """Narrow the blamed ReLUs' ranges, by minimising and maximising each input where all the claims fail."""
         if program.tableau[self._goal, -1] >= 0:
             return
         limits, failing = program.limits, program.copy()._replace(limits=program.limits)

@@ -3,7 +3,7 @@
 A threat is one way for the policy's outputs to be bad. A remedy for it is a linear claim on the outputs that rules it
 out: that a head's leader (the action expected to win) beats a given rival, or that the outputs lie in a half-space. A
 threat is live in a cell if it must be ruled out there. The cell is closed when each live threat has a remedy that is
-proved throughout it. In the terms of logic, a threat is a clause that must hold and its remedies are the literals.
+proved throughout it. In the terms of logic, each threat gives a clause that must hold, whose literals are its remedies.
 """
 
 from collections.abc import Sequence
@@ -92,7 +92,7 @@ class Threats:
         return self._best(np.where(barred[:, :scores], -np.inf, outputs[:, :scores])), live
 
     def demand(self, outputs: Floats, gaps: Floats) -> Demand:
-        """The claims for cells with these typical outputs. In each cell, a leader must win by that cell's gap."""
+        """The claims for cells with these typical outputs. In each cell, a leader must win by its entry in `gaps`."""
         leaders, live = self.choose(outputs)
         owners, threats = np.nonzero(live)
         wanted = owners[:, None] * self.remedy_count + self.remedies[threats]
@@ -102,7 +102,7 @@ class Threats:
         return Demand(claims, groups.reshape(wanted.shape), remedies, leaders)
 
     def margins(self, outputs: Floats) -> tuple[Floats, Floats]:
-        """At single points: the margin by which the worst live threat is avoided, and the weights of that claim."""
+        """At single points: the margin by which the worst live threat is avoided, and its best remedy's weights."""
         (leaders, live), rows, scores = self.choose(outputs), np.arange(len(outputs)), sum(self.heads)
         if not len(self.remedies):
             return np.full(len(outputs), np.inf), np.zeros(outputs.shape)
@@ -181,7 +181,7 @@ class AnyOtherAction(Threats):
 
 
 class AnyMove(Threats):
-    """Requires each control to stay within its tolerance. In place of leaders it has the move, see `ActionTolerance`.
+    """Requires each control to stay within its tolerance. Its leaders are move numbers, as in `Controls.move_name`.
 
     Each control has four half-spaces: it has not fallen, it has not risen, it has fallen, and it has risen.
     """
@@ -208,7 +208,7 @@ class AnyMove(Threats):
 
 
 class AnyOtherMove(AnyMove):
-    """Requires the controls to make one move, or none, throughout each cell: that at the cell's typical outputs."""
+    """Requires the controls to make the same move (or none) throughout each cell as at the cell's typical outputs."""
 
     def _moves(self, outputs: Floats) -> Ints:
         held = outputs @ self.weights[0].T + self.constants > 0

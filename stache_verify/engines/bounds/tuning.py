@@ -19,14 +19,14 @@ from stache_verify.kernel.network.operations import Activation, Affine, Range, R
 from stache_verify.kernel.network.slopes import hinted_line
 
 _ROUNDS = 5
-_FIRST_STEP, _DECAY = 0.5, 0.6  # as a share of the range of the activation's own slope
-_RECOVERED = 2.0  # a claim is tuned only if winning back this many times the gaps between its lines would prove it
+_FIRST_STEP, _DECAY = 0.5, 0.6  # the first step, as a share of the range of slopes; then each round's multiplier
+_RECOVERED = 2.0  # a claim is tuned only if this many times its loss to the relaxation would be enough to prove it
 _HOPE = 2.0  # tuning of a claim stops unless this many times the last round's estimated gain would prove it
 _TUNED = ("relu", "leaky_relu", "clip", "tanh", "sigmoid", "elu")
 _DIGITS = 3
-_KINKS = 3  # the most ReLUs that are fixed for one claim
-# Fixing them is tried if they may lose `_ENOUGH` times what the bound lacks. No more are fixed once it is `_AMPLE`
-# times, and none that loses less than a `_TRIFLE` of it.
+_KINKS = 3  # the most ReLUs that are split into an on case and an off case for one claim
+# ReLUs are split only if together they may cost the bound `_ENOUGH` times its shortfall. No more are added once they
+# cost `_AMPLE` times the shortfall, and none that costs less than `_TRIFLE` times it.
 _ENOUGH, _AMPLE, _TRIFLE = 1.2, 3.0, 0.05
 
 
@@ -106,9 +106,9 @@ def _move_node(
 def fix_kinks(enclosure: Enclosure, claims: Claims, found: Least, numbers: Floats) -> dict[int, list[Any]]:
     """The claims that hold in every case of the few ReLUs that lose most, each with its tree of cases.
 
-    A ReLU with a negative weight lies under its chord, and no tuning helps. But it is the lesser of its two straight
-    pieces, so the claim holds if it does with each piece throughout the cell. `found` has the bounds so far, and
-    `numbers` the slopes for them, as `by_unit` gives them.
+    A ReLU with a negative weight is bounded by its chord, which has no slope to tune. But its weighted value is the
+    lesser of its two straight pieces, so the claim holds if it does with each piece throughout the cell. `found` has
+    the bounds so far, and `numbers` the slopes for them, as `by_unit` gives them.
     """
     losses = np.zeros(numbers.shape)
     for node, units in enclosure.units.items():
@@ -137,7 +137,7 @@ def by_unit(enclosure: Enclosure, slopes: Slopes, count: int) -> Floats:
 
 
 def as_tree(numbers: Floats, fixed: Sequence[int] = ()) -> list[Any]:
-    """The kernel's tree of all the cases of the `fixed` units. Each leaf has the other slopes, after their units."""
+    """The kernel's tree of all on/off cases of the `fixed` units. Each leaf lists unit, slope, ... for the others."""
     given = np.flatnonzero(~np.isnan(numbers))
     pairs = zip(given.tolist(), numbers[given].tolist(), strict=True)
     tree: list[Any] = [[part for pair in pairs if pair[0] not in fixed for part in pair]]

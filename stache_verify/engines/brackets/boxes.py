@@ -1,4 +1,4 @@
-"""A few large boxes inside a set of slabs, for people to read."""
+"""A few large boxes inside a set of slabs (see `space/slabs.py`), for people to read."""
 
 import math
 from fractions import Fraction
@@ -62,7 +62,7 @@ def _start(cell: Slabs) -> tuple[Ints, Ints]:
 
 
 def _grown(inside: Slabs, lo: Ints, hi: Ints, within: tuple[Ints, Ints]) -> tuple[Ints, Ints]:
-    """Move the faces outward in turn, so that none takes all the room. A face that is blocked halves its step."""
+    """Grow the box, moving its faces out in turn so that none takes all the room. A blocked face halves its step."""
     ends, limits = np.vstack((lo, hi)), np.vstack(within)
     lengths = limits[1] - limits[0]
     columns = np.argsort(-lengths, kind="stable")[:_GROWN_FACTORS].tolist()

@@ -20,9 +20,9 @@ from stache_verify.runtime.budget import STOPS
 from stache_verify.space.cells import Cells
 from stache_verify.space.listing import states_in
 
-_GAP = 0.01  # the bracket is narrow enough at this share of its upper end
+_GAP = 0.01  # the bracket is narrow enough once its width is this share of its upper end
 _TIME_SHARE = 0.5
-_EFFORT = 4  # times the default budget of cells, where no time is given
+_EFFORT = 4  # without a time limit, this many times the survey's `default_cells` are examined
 
 
 class _Changing(Census):
@@ -41,7 +41,7 @@ class _Changing(Census):
 
 
 def tightened_difference(subject: Subject, scope: Condition, seen: MovesSeen) -> tuple[Difference, list[Entry] | None]:
-    """`difference`, with the counts and the tree of cut cells if those leave fewer states undecided; else None."""
+    """The result of `difference`, with tighter counts from slabs if they help; and the slabs' tree if so, else None."""
     brackets = []
 
     def in_bulk(goal: SameAction) -> None:

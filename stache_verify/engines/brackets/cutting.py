@@ -1,10 +1,10 @@
 """Cuts cells into slabs along their own linear bounds (`kernel/covers/slabs.py` defines slab, level and span).
 
 A bound that fails in a cell is still a linear function below its claim, so the claim holds wherever that function is
-positive. The cell's levels are laid out along the bound that is most in doubt, with the marked states at the top. Then
-a few points are tried. What is true at a point is stated as claims, and the levels at which their bounds are all
-positive become a slab. The undecided band narrows with the square of the cell's width, while a band of whole undecided
-boxes would narrow only in proportion to it.
+positive. The cell's levels are laid out along the bound that is most in doubt, with the marked states (see `census.py`)
+at the top. Then a few points are tried. What is true at a point is stated as claims, and the levels at which their
+bounds are all positive become a slab. The undecided band narrows with the square of the cell's width, while a band of
+whole undecided boxes would narrow only in proportion to it.
 """
 
 from collections.abc import Iterator
@@ -26,11 +26,11 @@ from stache_verify.kernel.reading import Json
 from stache_verify.space.cells import Cells
 from stache_verify.space.slabs import NO_SLAB, Slabs
 
-SLABS = 4  # the most in one cell: one for each point that is tried
+SLABS = 4  # the most slabs in one cell: one for each point that is tried
 _LEAST_LEVELS, _MOST_LEVELS = 64, 1024
 _FINENESS = 3  # levels per factor across the undecided band, so that rounding to levels widens it little
-_LEAST_PROMISE, _FAR_OFF = 0.05, 0.5  # see `Cutter.promise`
-_FOLDED = Choices(lean=16)  # a little tighter than the default, and worth a hint in a cell that has one anyway
+_LEAST_PROMISE, _FAR_OFF = 0.05, 0.5  # the lowest `Cutter.promise`, and that below which a cell is split twice at once
+_FOLDED = Choices(lean=16)  # for folded networks: slightly tighter ReLU lines. Their cells need a hint anyway
 _SLENDER = 8  # see `_not_slender`
 _SPARE = 2.0**-10  # a margin, in levels, since a check on another machine may round differently
 
@@ -63,18 +63,18 @@ class _Statement(NamedTuple):
 
 
 class Cutter:
-    """Cuts a batch of cells into `slabs`, each with its entry in `kinds`. `columns` are the factors to split next."""
+    """Cuts a batch of cells into `slabs`, with the kind of each in `kinds`. `columns` are the factors to split next."""
 
     def __init__(self, census: Census, cells: Cells) -> None:
         self.census, self.cells, self.space = census, cells, census.space
         lo, hi = cells.box
         self.slabs = Slabs(self.space, lo, hi, np.zeros_like(lo), np.tile(NO_SLAB, (len(lo), SLABS, 1)))
         self.kinds = np.full((len(lo), SLABS), -1)
-        self.lists = np.full((len(lo), SLABS), None, object)  # what a certificate says of each slab
+        self.lists = np.full((len(lo), SLABS), None, object)  # each slab's proved claims, as a certificate lists them
         self.columns = ((hi - lo) / self.space.sizes).argmax(axis=1)
         self.promise = np.ones(len(lo))  # low where the bounds lose so much that one split will decide little
-        self.second = np.full(len(lo), -1)  # there: a factor in which to halve both halves before they are bounded
-        self.hints: Json = {}  # what a certificate says of each cell
+        self.second = np.full(len(lo), -1)  # if `promise` is low: a factor in which to halve both halves, else -1
+        self.hints: Json = {}  # the certificate's hints, the same for every cell of the batch
         if census.wirings and len(cells):
             with np.errstate(all="ignore"):
                 seen = self.space.closure(*((lo, hi) if census.noise is None else census.noise.widen(lo, hi)))
@@ -99,7 +99,10 @@ class Cutter:
             self._add(place, plain, list(self._statements(plain, rows, points)))
 
     def _cut_misread(self) -> None:
-        """Under noise: prove unmarked for all misreadings, and marked for the one shifted towards the top level."""
+        """Under noise, cut two slabs: one unmarked under every misreading, and one marked under a single misreading.
+
+        That misreading shifts each factor as far as it can towards the top level.
+        """
         (lo, hi), rows, space = self.cells.box, np.arange(len(self.cells)), self.space
         if (noise := self.census.noise) is None:
             return
@@ -108,7 +111,8 @@ class Cutter:
         spans[:, ~numerical & (np.array(noise.reach) > 0)] = 0
         wide = self._view(*noise.widen(lo, hi), np.array([-reach, reach])[:, None])
         self._add(0, wide, list(self._statements(wide, rows, np.where(spans > 0, lo, hi), UNMARKED)))
-        sure = np.maximum(reach - 2 * space.reals, 0) * (noise.total == sum(noise.reach))  # a real reach is rounded up
+        # Real tolerances were rounded up, so use a step less.
+        sure = np.maximum(reach - 2 * space.reals, 0) * (noise.total == sum(noise.reach))
         below, above = (room - room % 2 * space.reals for room in (lo, space.sizes - 1 - hi))
         shift = np.clip(np.sign(spans) * sure, -below, above)
         shift *= space.valid.over(lo + shift, hi + shift).must[:, None]
@@ -122,7 +126,10 @@ class Cutter:
         return _View(networks, self.census.sides(cells), shifts)
 
     def _untried(self, place: int) -> tuple[Ints, States]:
-        """The cells with a level left to try, and a point at it. `place` 1 is the top, 2 the bottom, 3 a gap."""
+        """The cells whose next level to try is in no slab yet, and a point at that level in each.
+
+        For `place` 1 that is the top level, for 2 the bottom one, and for 3 the middle of the widest gap between slabs.
+        """
         top, (first, last) = self.slabs.top, self.slabs.ends.transpose(2, 0, 1)
         level = top * (place == 1)
         if place > 2:
@@ -181,7 +188,7 @@ class Cutter:
     def _add(self, place: int, view: _View, statements: list[_Statement]) -> None:
         for statement in statements:
             rows, (first, last) = statement.rows, self._levels_shown(view, statement)
-            for earlier in range(place):  # trim to the longer part beside each earlier slab
+            for earlier in range(place):  # where an earlier slab overlaps this one, keep the longer remainder
                 start, stop = self.slabs.ends[rows, earlier].T
                 overlaps, lower = (start <= stop) & (first <= stop) & (start <= last), start - first > last - stop
                 first, last = np.where(overlaps & ~lower, stop + 1, first), np.where(overlaps & lower, start - 1, last)
@@ -203,7 +210,8 @@ class Cutter:
             rows, rises, sets = claims.rows[fails], _rises(bounded, claims, found)[fails], bounded.sets
             lo, hi = sets.lo[rows], sets.hi[rows]
             worst = (rates[rows] * (np.where(rises > 0, lo, hi) - origin[rows])).sum(axis=1)
-            climbs = rates[rows] * (hi - lo) * np.where(rises > 0, 1, -1)  # of the level, away from the worst corner
+            # How much the level rises as each factor moves away from the corner where the bound is least.
+            climbs = rates[rows] * (hi - lo) * np.where(rises > 0, 1, -1)
             above = (climbs * np.abs(rises)).sum(axis=1) > 0
             gains = np.maximum(np.where(above[:, None], climbs, -climbs), 0)
             reach = knapsack(gains, np.abs(rises), np.minimum(-found.bound[fails], 1e300))
@@ -228,7 +236,7 @@ def _bound(bounded: BoundedCells, threats: Threats, rows: Ints, outputs: Floats)
 
 
 def _lists(statement: _Statement, kept: Mask) -> Array:
-    """What a certificate says of the statement in each cell that is kept. Equal ones share a list."""
+    """The statement's claims as a certificate lists them, for each `kept` cell. Equal lists are one object."""
     table = np.hstack([part[kept] for shown in statement.shown for part in shown])
     keys = np.ascontiguousarray(table).view(f"V{table.shape[1] * table.itemsize}")[:, 0]
     _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)

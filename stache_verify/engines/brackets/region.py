@@ -54,12 +54,12 @@ class _Keeping(Census):
 
 
 class _Links(NamedTuple):
-    """A spanning tree of the linked leaves, the seed's first. Two neighbouring states link each to an earlier one."""
+    """A spanning tree of the linked leaves, from the seed's. A pair of neighbouring states links each to its parent."""
 
     leaves: Ints
     earlier: Ints
-    starts: States  # in the earlier leaf's piece
-    ends: States  # its neighbour, in this leaf's piece
+    starts: States  # a state in the piece of the parent leaf, which `earlier` indexes
+    ends: States  # a neighbour of that state, in this leaf's piece
 
 
 @dataclass(frozen=True)
@@ -153,9 +153,9 @@ class RegionSurvey:
         if self._reviewed is leaves and len(self._links.leaves):
             joined, rim = np.zeros((2, len(leaves)), bool)
             joined[self._links.leaves] = True
-            rim[self._pairs[joined[self._pairs].sum(axis=1) == 1]] = True  # the pairs of a linked and an unlinked leaf
+            rim[self._pairs[joined[self._pairs].sum(axis=1) == 1]] = True  # leaves where linked meets unlinked
             loose = solid[self._near & ~joined].sum()
-            if loose > doubts.sum():  # the gap is mostly pieces that are neither joined nor cut off
+            if loose > doubts.sum():  # the bounds differ mostly by pieces that are neither linked nor cut off
                 boxes = pieces.volumes()
                 mixed = (boxes / self.survey.volume).astype(float) * (rim & self._near & (amounts != boxes))
                 return self.survey.worst(mixed), True
@@ -166,7 +166,7 @@ class RegionSurvey:
     def _pair_children(self) -> None:
         """After a round, replace each pair that has a split leaf by the pairs of its children that touch.
 
-        Meanwhile, the new leaves are numbered after all the old ones.
+        Within this method, the new leaves are numbered after all the old ones.
         """
         old, leaves, parents = self._grown, self.survey.leaves, self.survey.parents
         counts, first = np.bincount(parents, minlength=len(old)), np.arange(len(old))

@@ -31,7 +31,7 @@ from stache_verify.space.slabs import Slabs
 
 _DIGITS = 10**9  # a share is rounded outward to nine decimal places
 _BOXES = 3
-_PATIENCE = 20_000  # under noise, from this many cells on, four times as many must narrow the bracket by a tenth
+_PATIENCE = 20_000  # under noise, past this many cells, give up unless each quadrupling narrows the bracket by a tenth
 
 
 class _Failing(Census):

@@ -27,8 +27,11 @@ MOST_ASKED = 20_000_000
 _QUERIED, _QUERIED_BLINDLY = 64, 4_096  # the most states in a cell that is queried: with bounds, and without
 _CHECK_SHARE = 0.5  # the checker's time for some cells, as a share of the search's
 _LEAST_ROUND, _ROUND = 16, 8  # a round splits an eighth of the candidate leaves, and at least 16
-_DENSE_ROUND, _DENSE_FROM = 2, 4  # folding needs cells that lie close together: half, past 4 batches of candidates
-_DEFAULT_WORK, _CELL_OVERHEAD = 2.4e9, 200_000  # in multiplications: about two seconds, with the check
+# If the network may be folded, a round splits half the candidates once they fill 4 batches, since a fold needs many
+# cells that lie close together.
+_DENSE_ROUND, _DENSE_FROM = 2, 4
+# In multiplications: the default total (about two seconds, with the check), and each cell's fixed cost.
+_DEFAULT_WORK, _CELL_OVERHEAD = 2.4e9, 200_000
 
 
 @dataclass(frozen=True)
@@ -36,12 +39,12 @@ class SurveyedLeaves:
     """The leaves, a row each. A queried cell whose states are all of one kind counts as one slab of that kind."""
 
     nodes: Ints
-    lo: Ints  # as `Cells` has them
+    lo: Ints  # each cell's lower ends, as in `Cells`
     hi: Ints
     spans: Ints
     ends: Ints
-    kinds: Ints  # (n, slabs): -1 where there is none
-    lists: Array  # (n, slabs): what a certificate says of each slab
+    kinds: Ints  # (n, slabs): MARKED or UNMARKED, or -1 where there is no slab
+    lists: Array  # (n, slabs): each slab's proved claims, as a certificate lists them
     hints: Array  # how the kernel is to bound the cell's slabs
     amounts: Array  # (n, slabs): each slab's exact volume
     queried: Mask
@@ -53,7 +56,7 @@ class SurveyedLeaves:
     columns: Ints  # the next split: this factor, or -1 for none, after the code in `cuts`
     cuts: Ints
     second: Ints  # a factor in which both halves are then halved, or -1
-    promise: Floats  # as `Cutter` has it
+    promise: Floats  # from 0 to 1: low where one split will decide little
 
     def __len__(self) -> int:
         return len(self.nodes)
@@ -82,8 +85,8 @@ class _Cut(NamedTuple):
     scope: Verdicts
     volumes: Array  # 0 for a cell outside the scope
     queried: Mask  # the cells that are small enough to query
-    cutter: Cutter  # of the other cells in the scope
-    amounts: Array  # of its slabs
+    cutter: Cutter  # has cut the other cells in the scope into slabs
+    amounts: Array  # the volume of each of those slabs
 
 
 class CellSurvey(Goal):
@@ -113,7 +116,7 @@ class CellSurvey(Goal):
         share = _DENSE_ROUND if self._folds and count > _DENSE_FROM * self._batch else _ROUND
         rows = np.argsort(-doubts, kind="stable")[: min(count, max(_LEAST_ROUND, count // share))]
         rows = rows[doubts[rows] >= doubts.max() / 64]
-        # A round that the time limit cuts short is lost, so the last one takes only some neighbourhoods.
+        # A round that the time limit cuts short is lost, so take only as many nearby leaves as there is time for.
         affordable = max(self.budget.seconds_left / (2 * self._cell_seconds * (1 + _CHECK_SHARE) * 1.2), self._batch)
         if len(rows) > affordable:
             rows = rows[np.concatenate([*neighbourhoods(*self.leaves.cells[rows].box, self._batch)])[: int(affordable)]]
@@ -151,7 +154,7 @@ class CellSurvey(Goal):
         self._cell_seconds = max(seconds / len(nodes), 1e-9)
         found = SurveyedLeaves.join(parts)[np.argsort(np.concatenate(groups))]
         self.leaves: SurveyedLeaves = SurveyedLeaves.join([*self._kept, found])
-        return Splits.none(cells)  # `leaves` is the frontier
+        return Splits.none(cells)  # the open leaves are kept in `leaves`, not in the loop's frontier
 
     def slabs(self, kind: int) -> Slabs:
         """The set that is shown to be of this kind. A cell outside the scope counts as unmarked."""
@@ -228,7 +231,11 @@ class CellSurvey(Goal):
         return counts.astype(object)
 
     def _splits(self, cells: Cells, columns: Ints, advice: Floats, settled: Mask) -> tuple[Ints, Ints]:
-        """Each cell's split: along a condition that crosses it, unless it is thin that way and not mostly `settled`."""
+        """Each cell's (column, cut): in the factor that best decides a condition that crosses it, or else `columns`.
+
+        `columns` also wins if the cell is already thin in that factor, unless most of its states are decided
+        (`settled`).
+        """
         rows, spans = np.arange(len(cells)), (cells.hi - cells.lo)[:, :-1]
         advice = np.where(spans > 0, advice, 0)
         lengths = spans / self.space.sizes

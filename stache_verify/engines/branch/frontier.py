@@ -47,7 +47,7 @@ class Splits:
 def neighbourhoods(lo: Ints, hi: Ints, most: int) -> Iterator[Ints]:
     """The rows of some leaves of a split tree, in batches of at most `most` that lie close together.
 
-    A batch is halved along the factor in which it is the most cells long, between cells if that is possible.
+    A batch is halved along the factor in which it spans the most cell widths, between cells if that is possible.
     """
     pending = [np.arange(len(lo))]
     while pending:
@@ -64,7 +64,7 @@ def neighbourhoods(lo: Ints, hi: Ints, most: int) -> Iterator[Ints]:
 
 
 class Frontier:
-    """The open leaves of a search. Each `take` method removes the leaves that it returns, and needs at least one."""
+    """The open leaves of a search. A `take` method removes the leaves that it returns, and fails if there are none."""
 
     def __init__(self) -> None:
         self._parts: list[Splits] = []  # oldest first

@@ -32,9 +32,9 @@ def examine(goal: Goal, nodes: Ints, cells: Cells) -> None:
 
 
 def split_again(tree: SplitTree, splits: Splits, second: Ints) -> Splits:
-    """Make each split now that has a `second` factor (not -1), and put a split of each half in that factor at the end.
+    """Carry out each split that has a `second` factor (not -1), and replace it by a split of each half in that factor.
 
-    So those halves are never examined.
+    The cell thus goes straight to quarters, and its halves are never examined. The new splits are listed last.
     """
     once, twice = splits[second < 0], splits[second >= 0]
     halves = tree.split(twice.nodes, twice.cells, twice.columns, twice.cuts)

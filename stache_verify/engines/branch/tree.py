@@ -17,7 +17,7 @@ OUTSIDE: Entry = ["outside"]
 
 
 def bounded_entry(reach: int, lists: Iterable[list[int]], hints: dict[str, Any]) -> Entry:
-    """The leaf of a cell that bounds have closed up to the distance `reach`. `lists` say which claims they showed."""
+    """The entry of a cell that bounds closed up to the distance `reach`. `lists` name the claims that were proved."""
     return ["bounded", reach, *lists, *([hints] if hints else [])]
 
 
@@ -46,7 +46,7 @@ class SplitTree:
         self._entries[node] = entry
 
     def entries(self, roots: list[int] | None = None) -> list[Entry]:
-        """In preorder, the lower side first, and one root after another: those given, or else all."""
+        """The nodes' entries in preorder, lower side first, for each of the given `roots` in turn (by default all)."""
         listed, stack = [], list(reversed(roots or range(len(self.whole))))
         while stack:
             node = stack.pop()

@@ -12,7 +12,7 @@ _MOST_CUT = 0.25  # the largest share of a cell's boxes that one split may cut i
 
 
 def boxes_of(condition: Condition, hull: tuple[Ints, Ints]) -> tuple[Ints, Ints] | None:
-    """Distinct boxes within `hull` that hold all the condition's states. None if it is not made of boxes."""
+    """Distinct boxes within the box `hull` that hold all the condition's states. None if it is no union of boxes."""
     rest = sides_of(condition.root).rest
     if not all(part.operation == "or" and alternatives_of(part).is_box.all() for part in rest):
         return None

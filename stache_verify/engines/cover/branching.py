@@ -25,12 +25,12 @@ from stache_verify.space.cells import Cells
 from stache_verify.space.listing import states_in
 
 _TURN = 2_000  # over the reals: cells bounded in one part of the scope before the rest of that part is postponed
-# Once so many rounds' worth of leaves wait, a wide network's cells are taken by neighbourhood, for `folding.py`. One
-# round in `_MIXED_EVERY` still follows the suspicion of a counterexample.
+# Once `_CROWDED` rounds' worth of leaves wait, a wide network's cells are taken in batches that lie close together, as
+# `bounds/folding.py` needs. One round in `_MIXED_EVERY` still takes the cells likeliest to hold a counterexample.
 _CROWDED, _MIXED_EVERY = 8, 8
 _MOST_REAL_CELLS = 100_000
 _AFTER_BLUR = 5_000  # cells bounded in search of a counterexample, once a network's rounding has ruled out a proof
-_BLUR_DRAWS = 64  # random states tried in each such cell
+_BLUR_DRAWS = 64  # random states tried in each cell that such rounding keeps open
 _TOUCHING = "some cells stay undecided; the decision boundary may touch the scope"
 _BLURRED = (
     "in some cells the network's rounding to int8 or float16 is larger than the margin, and no split removes it; "
@@ -55,7 +55,7 @@ class Refiner(Goal):
         self._by_programs = all(bounder.splits_relus for bounder in self.bounders)
         self._folds = not self._by_programs and all(map(may_pay, self.method.wirings))
         self._turns = cycle(range(_MIXED_EVERY))
-        # Splitting real factors need never end, so without a time limit something else must end it.
+        # Splitting real factors need never end, so without a time limit the number of bounded cells is limited.
         self.most_postponed = _MOST_REAL_CELLS if budget.seconds_left == math.inf else math.inf
 
     @cached_property
@@ -63,7 +63,7 @@ class Refiner(Goal):
         return Thresholds(self.goal) if self.frame.centre is None else None
 
     def limit_inside(self, cell: Cells) -> tuple[int, int] | None:
-        """A (column, cut) at which a threshold of the scope's condition crosses the cell, if there is one."""
+        """The (column, cut) of a threshold inside the cell, such as the 3 of `x < 3` in the scope; None if none."""
         if self._thresholds is None:
             return None
         advice = np.maximum(self.goal.scope.over(*cell.box).split, self.goal.advice(cell))
@@ -115,7 +115,7 @@ class Refiner(Goal):
         return Splits.join(found)
 
     def _around_counterexamples(self, tight: Cells, among: Mask) -> Iterator[tuple[int, int, int]]:
-        """(row, column, cut) to split each cell that holds a known counterexample, where ReLU splits cannot succeed."""
+        """Yield a (row, column, cut) for each cell that holds a known counterexample: no ReLU split can close it."""
         known = self.goal.counterexamples()
         points = np.column_stack((known, self.frame.distance(known)))
         for row in np.flatnonzero(among).tolist() if len(known) else ():
@@ -173,7 +173,7 @@ class Refiner(Goal):
         return split_again(self.tree, splits[wanted & ~blurred], second[wanted & ~blurred])
 
     def _give_up(self, blurred: Cells) -> None:
-        """These cells rule out a proof. Look for a counterexample in them, and for a short while in the others."""
+        """Rounding keeps these cells open for good. Seek a counterexample in them, and briefly in the others."""
         inside = blurred[np.arange(len(blurred)).repeat(_BLUR_DRAWS)]
         self.goal.probe(in_boxes(*inside.box, np.random.default_rng(self.cells_bounded)))
         self._stuck, self.most_postponed = _BLURRED, min(self.most_postponed, self.cells_bounded + _AFTER_BLUR)

@@ -48,7 +48,7 @@ class CoverGoal(ABC):
 
     @cached_property
     def seen_hull(self) -> tuple[Ints, Ints]:
-        """A box around the states that the policy may then see."""
+        """A box around the states that the policy may see when the true state is in `hull`."""
         return self.noise.widen(*self.hull) if self.noise else self.hull
 
     def true_boxes(self, cells: Cells) -> tuple[Ints, Ints]:
@@ -64,7 +64,7 @@ class CoverGoal(ABC):
         """What each network's bounds must rule out in each cell."""
 
     def advice(self, cells: Cells) -> Floats:
-        """(n, k): the higher, the more a split of that factor helps to leave fewer threats live."""
+        """(cells, factors): how much a split of each factor would help to show that some threats cannot arise."""
         return np.zeros(cells.box[0].shape)
 
     def ask(self, states: States) -> Ints:
@@ -87,9 +87,9 @@ class CoverGoal(ABC):
         return np.zeros((0, len(self.frame.space)), np.int64)
 
     def accept(self, cells: Cells, leaders: Sequence[Ints]) -> Mask:
-        """Which of these cells, whose threats are all ruled out, may be closed, given each network's leaders there."""
+        """Which of these cells, with all threats ruled out, may be closed. `leaders` are each network's top actions."""
         return np.ones(len(cells), bool)
 
     def hopeless(self, found: Sequence[Bounds]) -> Mask:
-        """The cells that no bound will close. They are split along the scope, to find parts that lie outside it."""
+        """The cells that no bound will close. They are split at the scope's edge, to find parts outside the scope."""
         return found[0].hopeless

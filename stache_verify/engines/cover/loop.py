@@ -30,17 +30,17 @@ if TYPE_CHECKING:
     from stache_verify.engines.smt.solver import Solver
 
 _BOXES = 256  # the most boxes of a union that are bounded together
-_FIRST_CELL = 64  # states; a later cell may also have `_GROWTH` times as many as are closed so far
+_FIRST_CELL = 64  # a queried cell is halved past this many states, plus `_GROWTH` times those closed so far
 _GROWTH = 4
-_HALVINGS = 2  # the most for one proposed state, since each leaves one more open leaf for the solver to visit
-_CARVED_CELLS = 32  # for this many lemmas, a cell is first cut at the thresholds of the scope's condition
+_HALVINGS = 2  # the most halvings around one proposed state, since each leaves another open leaf for Z3 to visit
+_CARVED_CELLS = 32  # the first so many cells are cut at the thresholds of the scope's condition, as at `x < 3`
 _SPARSE_CELL = 20_000  # the most states, valid or not, in a cell of a `sparse` cover
 _QUICK_EFFORT, _EMPTINESS_EFFORT = 16, 300  # batches spent on listing a cell, before and after trying a proof by cases
 
 
 class Cegar:
     def __init__(self, goal: CoverGoal, budget: Budget, sparse: bool = False) -> None:
-        """If `sparse`, only few states of T are wanted, so each queried cell is a small one around Z3's state."""
+        """`sparse` says that T has very few states, so only a small cell around each of Z3's states is queried."""
         self.goal, self.frame, self.budget, self._sparse = goal, goal.frame, budget, sparse
         self.tree = SplitTree(self.frame.whole)
         self.refiner = Refiner(goal, self.tree, budget)
@@ -49,7 +49,7 @@ class Cegar:
         self._lemmas = 0
 
     def close(self, node: int, cell: Cells, bounded: bool) -> None:
-        """Cover an open leaf, which must be all that is left open within its distance, or raise Undecided."""
+        """Cover an open leaf, or raise Undecided. It must be the only open leaf up to its greatest distance."""
         if bounded and (boxes := self._boxes()) is not None:
             return self._close_boxes(node, cell, *boxes)
         far = int(cell.hi[0, -1])
@@ -66,7 +66,7 @@ class Cegar:
         self._solver.add(f"(not {self._within(far)})")  # proved; Z3 can then ignore the lemmas within this distance
 
     def _boxes(self) -> tuple[Ints, Ints] | None:
-        """Over the reals, the boxes that T is made of, if it is."""
+        """The (lo, hi) boxes whose union holds T. None unless the space has real factors and T is made of boxes."""
         goal, space = self.goal, self.frame.space
         if not space.has_reals or self.frame.centre is not None or (goal.noise and not space.valid.trivial):
             return None
@@ -154,7 +154,7 @@ class Cegar:
             found = next(states_in(self.frame, cell.between(0, goal.limit), goal.scope, tick), None)
         except TooHard:
             return False
-        # Under noise and over the reals, intervals may see states that are not there.
+        # Under noise and over the reals the listing overestimates T, so a listed state does not contradict Z3.
         if found is not None and goal.noise is None and not self.frame.space.has_reals:
             state = self.frame.space.text(found[1][0])
             raise InternalError(f"The solver answered unsat, but no lemma covers {state}. Please report this.")

@@ -14,10 +14,10 @@ from stache_verify.runtime.pace import Pace
 from stache_verify.space.cells import Cells
 
 _CHECK_OF_A_BOUND = 0.5  # the time to check a bounded cell, as a share of the search's: no tuning and no attack
-# Where the kernel's ledger has the bounds, the check takes at most about this share, and these seconds to read a cell.
+# If the kernel has cached the bounds (its `Ledger`), the check takes about this share, plus these seconds a cell.
 _CHECK_FROM_LEDGER, _READING_SECONDS = 0.05, 2e-4
 _SAMPLES = 2_048  # random states used to estimate how much of some boxes is in the scope
-_MEASURING_SECONDS = 0.5  # between two such estimates
+_MEASURING_SECONDS = 0.5  # the least time between two such estimates
 
 
 class Meter:
@@ -38,7 +38,7 @@ class Meter:
 
     @contextmanager
     def by_volume(self) -> Iterator[Pace]:
-        """Report progress as a share of the volume. The last part often takes longest, so the pace is not steady."""
+        """Report progress as a share of the volume. The last part often takes longest, so the rate varies."""
         self._pace, self._by_volume = Pace(math.inf, None, steady=False), True
         with self._budget.following(self._pace):
             yield self._pace

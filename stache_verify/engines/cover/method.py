@@ -19,9 +19,9 @@ from stache_verify.space.listing import TooHard, at_most, states_in
 
 # The most states that are queried, where bounds could be used:
 QUERIED_CELL = 128  # in one cell: about what two bounds cost
-_PROGRAM = 32  # times as many, in a cell whose bound needs linear programs
+_PROGRAM = 32  # multiplies QUERIED_CELL, where a bound needs linear programs
 QUERIED_STATES = 10_000  # in a ball, or in a property's scope
-_AWKWARD = 20  # times as many, in a scope that boxes fit badly: one with an equation, or with a ball of noise
+_AWKWARD = 20  # multiplies QUERIED_STATES, where boxes fit badly: under an equation, or a limit on total noise
 _SPARSE_BALL = 2_000_000  # in a ball of which few states are valid
 QUERIED_COMPARISON = 500_000  # in a diff, whose bounds must prove a single action for each policy in a cell
 
@@ -49,7 +49,10 @@ class Method:
         return self._frame.size_at_most(cells) > QUERIED_CELL
 
     def bounds_band(self, near: int, asked: int, exceeds: Callable[[int], bool]) -> bool:
-        """Whether to bound the distances from `near` on, after `asked` queries. `exceeds(n)`: has the band over n?"""
+        """Whether to bound the distances from `near` on, rather than query the next band of distances.
+
+        `asked` is the number of queries so far, and `exceeds(n)` tells whether that band has more than n valid states.
+        """
         if self.only_queries is not None:
             return False
         sparse = self._frame.ball(near - 1) > _SPARSE * max(asked, 1)

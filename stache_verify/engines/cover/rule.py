@@ -1,4 +1,4 @@
-"""An `always` property for the search: the kernel's `SeenStates`, plus advice on where to split and to look."""
+"""An `always` property as the kernel's `SeenStates` has it, plus advice on where to split and to seek violations."""
 
 import math
 import time
@@ -25,7 +25,7 @@ from stache_verify.space.cells import Cells, Frame
 from stache_verify.space.listing import TooHard, at_most, count_states, parts_alone, states_in
 from stache_verify.space.space import Space
 
-_VOLUME_ROUNDS = 16  # fewer than the kernel allows
+_VOLUME_ROUNDS = 16  # the most rounds in which `share` improves its bound; fewer than the kernel allows
 
 
 class Rule(SeenStates):
@@ -47,7 +47,7 @@ class Rule(SeenStates):
         return Rule(subject, prop, broken, noise), Rule(subject, prop, premise, heard)
 
     def add_groups(self, most: int) -> None:
-        """Tabulate the possible readings of each group of factors that the condition links, up to `most` entries."""
+        """For each group of factors that the condition links, tabulate the values that may be seen, up to `most`."""
         tick = self.subject.budget.tick
         for part, _ in parts_alone(self.space, self.possible):
             columns = sorted(part.root.columns)
@@ -65,12 +65,12 @@ class Rule(SeenStates):
         return found._replace(split=np.where(useful, found.split, self.space.valid.over(lo, hi).split * (hi > lo)))
 
     def _seen_throughout(self, condition: Condition, lo: Ints, hi: Ints) -> Mask:
-        """The boxes in which no split can rule the condition out, since it may hold within reach of every point."""
+        """The boxes that no split helps: from each of their states, one that may meet `condition` is within noise."""
         reach = np.array(self.noise.reach) * self.space.reals
         first = np.where(reach > 0, (hi - reach).clip(*self.true_ranges), lo)
         last = np.where(reach > 0, (lo + reach).clip(*self.true_ranges), hi)
         found = condition.over(np.minimum(first, last), last)
-        settled = (found.split[:, reach == 0] <= 0).all(axis=1)  # nor does splitting a factor without noise help
+        settled = (found.split[:, reach == 0] <= 0).all(axis=1)  # splitting a noiseless factor must not help either
         return np.asarray((first <= last).all(axis=1) & found.may & settled)
 
     def advice_within_reach(self, condition: Condition, lo: Ints, hi: Ints) -> Floats:

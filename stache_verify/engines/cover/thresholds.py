@@ -17,7 +17,7 @@ from stache_verify.kernel.language.terms import COMPARISONS
 from stache_verify.space.cells import Cells
 from stache_verify.space.listing import TooHard, at_most, decided_boxes
 
-_COMPARISONS = 64  # the most whose thresholds are found by splitting, since they are no plain limits
+_COMPARISONS = 64  # the most comparisons, other than plain limits like `x < 3`, whose thresholds are searched for
 _CUTS_EACH = 8
 _EFFORT = 16  # rounds of splitting: enough to reach single codes of a real factor
 
@@ -35,7 +35,7 @@ class Thresholds:
                 before, after = _cuts(goal, limit, column)
             else:
                 continue
-            reach = goal.noise.reach[column] if goal.noise else 0  # noise widens the ranges that are wanted
+            reach = goal.noise.reach[column] if goal.noise else 0  # sensor error moves each threshold outward
             cuts = {cut - reach for cut in before} | {cut + reach for cut in after}
             found[column] |= {cut for cut in cuts if 0 <= cut < goal.frame.space.sizes[column]}
         self._cuts = {column: np.array(sorted(cuts), np.int64) for column, cuts in sorted(found.items(), reverse=True)}
@@ -43,7 +43,7 @@ class Thresholds:
     def inside(self, cells: Cells, advice: Floats) -> tuple[Ints, Ints]:
         """For each cell, a threshold (column, cut) inside it, of a factor with positive advice; column -1 if none.
 
-        It is the middle one of the first such factor's thresholds.
+        Of the first such factor's thresholds inside the cell, the middle one is taken.
         """
         columns, found = np.full((2, len(cells)), -1)
         for column, cuts in self._cuts.items():
@@ -73,7 +73,7 @@ def _cuts(goal: CoverGoal, comparison: IntegerTerm, column: int) -> tuple[set[in
         for _, boxes, sure in decided_boxes(goal.frame, line, condition, at_most(_EFFORT), few=1):
             starts[sure].update((boxes.lo[:, column] - 1).tolist())
             ends[sure].update(boxes.hi[:, column].tolist())
-        # Where two sure boxes meet, their ends cancel.
+        # No cut is needed between two adjacent ranges in which the comparison surely holds.
         before, after = starts[True] - ends[True] | starts[False], ends[True] - starts[True] | ends[False]
         if len(before | after) <= _CUTS_EACH:
             return before, after

@@ -134,7 +134,7 @@ def exact(question: Question, most: int, most_layers: float = math.inf) -> Exten
 
 
 def _next_layer(question: Question, previous: Array, layer: Array) -> Iterator[Array]:
-    """The layer's neighbours, in rank order. Only the last two layers can hold one that is in the region already."""
+    """The layer's neighbours, in rank order, less those in it or in `previous`. No older layer can hold one."""
     space, reached = question.frame.space, [layer[:0]]
     for start in range(0, len(layer), BATCH):
         question.oracle.budget.tick()

@@ -20,7 +20,7 @@ from stache_verify.runtime.pace import Pace
 from stache_verify.space.listing import estimate_states
 
 _GUESSING = 0.15  # the share of the search's time that goes to guessing
-_SETTLED = 300  # after this many guesses without a gain of a tenth, the best is taken as the radius
+_SETTLED = 300  # the best guess is taken as the radius after this many more fail to come a tenth nearer
 _BATCH_SECONDS = 0.05
 _LARGEST_BATCH = 2_048
 
@@ -41,7 +41,7 @@ class Outlook:
         if pace.seconds >= TRIAL_SECONDS / 3:
             self._guess(near)
             far = max(far, self._distance) if self._in_vain >= _SETTLED else far
-        elif far > near or len(self._frame.space) < 3 * near:  # only with many factors can one shell be huge
+        elif far > near or len(self._frame.space) < 3 * near:  # only many factors make one distance huge
             return
         if self._frame.space.valid.trivial:
             pace.total = self._frame.ball(far)

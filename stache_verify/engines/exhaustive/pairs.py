@@ -26,7 +26,7 @@ def compare_with_enumeration(rule: Rule, premise: Rule, violations: int | None) 
             return "skipped"
         budget.stage("cross-checking by enumeration")
         batches = valid_states(space, premise.possible, budget.tick)
-        if space.size <= _PAIRS:  # then not even the listing is shared with the cover
+        if space.size <= _PAIRS:  # walk the whole product, so as to share no listing code with the cover
             ranks = (np.arange(start, min(start + BATCH, space.size)) for start in range(0, space.size, BATCH))
             batches = (states[premise.possible.holds(states)] for states in map(space.unrank, ranks))
         found = 0

@@ -18,7 +18,7 @@ from stache_verify.space.cells import Frame
 
 @dataclass(frozen=True)
 class Question:
-    """A seed state to explain. Engines see an answer only as an outcome, a small integer: the action, or the move."""
+    """A seed state to explain. Engines see an answer as an outcome: the action, or which control moved which way."""
 
     oracle: Oracle
     frame: Frame  # its centre is the seed

@@ -42,7 +42,7 @@ _TABLE, _BOUNDED_TABLE = 10_000_000, 200_000  # the most entries in a table of n
 @dataclass(frozen=True)
 class Search:
     violation: Violation | None
-    violations: int | None  # their number, if the cover was completed
+    violations: int | None  # the number of violations, if the cover was completed
     cover: list[Entry]
     reason: str | None  # why the search stopped short
     only_queries: str | None  # why bounds could not be used
@@ -160,7 +160,7 @@ def _size(rule: Rule) -> tuple[int | None, bool]:
 
 
 def _example(premise: Rule) -> Violation | None:
-    """Over the reals, the middle of a box of the scope, if `when` holds there."""
+    """Over the reals, evidence against vacuity: the middle of a box of the scope, if `when` holds there."""
     if not premise.space.has_reals:
         return None
     lo, hi = boxes_of(premise.possible, premise.hull) or (end[None] for end in premise.hull)
@@ -169,7 +169,7 @@ def _example(premise: Rule) -> Violation | None:
 
 def _vacuity(premise: Rule, proof: Json) -> tuple[bool | None, Json]:
     """Whether the property is vacuous (None if a short search cannot tell), and the proof with the evidence added."""
-    if premise.prop.when is None and premise.space.valid.trivial:  # the kernel needs no example of that
+    if premise.prop.when is None and premise.space.valid.trivial:  # never vacuous, so no example is needed
         return False, proof
     if (example := _example(premise)) is not None:
         return False, proof | {"example": example.as_witness(premise.subject).to_dict()}

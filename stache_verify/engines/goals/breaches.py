@@ -36,7 +36,8 @@ class _Term(NamedTuple):
 class Breaches:
     """The threats of one rule. Raises Unreadable if the policy has no bounds, or the property has too many terms.
 
-    The property's linear form i has the half-spaces 2i, in which it is negative, and 2i + 1, in which it is positive.
+    The property's comparisons of outputs are each written as a linear form against 0. Form i has the half-spaces 2i, in
+    which it is negative, and 2i + 1, in which it is positive.
     """
 
     def __init__(self, rule: Rule) -> None:
@@ -107,7 +108,7 @@ class Breaches:
         """The terms that may be live in some of the boxes, and for each box which of those are."""
         near = self.rule.near(lo, hi)
         rows, guards = self._limits.meeting(*near)
-        met = distinct(np.append(guards, len(self._guards)))  # the last is the padding, which always holds
+        met = distinct(np.append(guards, len(self._guards)))  # the extra index is padding: it always holds
         may = np.zeros((len(met), len(lo)), bool)
         may[np.searchsorted(met, guards), rows] = may[-1] = True
         for place in np.flatnonzero(~self._limits.is_box[met[:-1]]).tolist():
@@ -117,7 +118,7 @@ class Breaches:
         return terms, np.asarray(may[places[terms]].all(axis=1)).T
 
     def _halves_of(self, remedies: Ints) -> Ints:
-        """The half-spaces among these remedies. If there are none, the first stands in for them."""
+        """The numbers of the half-spaces among these remedies. With none, half-space 0 (if it exists) is a filler."""
         halves, count = distinct(remedies) - sum(self._heads), 2 * len(self._numbers)
         halves = halves[(halves >= 0) & (halves < count)]
         return halves if len(halves) else np.arange(min(count, 1))

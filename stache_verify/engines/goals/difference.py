@@ -55,7 +55,7 @@ PATIENCE_STATES, PATIENCE_CELLS = 5_000_000, 200_000
 _KEPT = 2_000_000  # the most changed states kept for summaries; fewer if they hold over `_KEPT_CODES` numbers
 _KEPT_CODES = 16 * _KEPT
 _EXAMPLES = 100_000
-_SAMPLED_BATCHES = 5  # about 5,000 states
+_SAMPLED_BATCHES = 5  # batches of random states that are queried before the cover: about 5,000 states
 _COUNTING_EFFORT = 2_000
 
 
@@ -88,7 +88,7 @@ class Tally:
 
 @dataclass(frozen=True)
 class Difference:
-    size: int | None  # of the scope; None if it is too hard to count
+    size: int | None  # the number of states in the scope; None if they are too hard to count
     tally: Tally
     at_most: int
     witness: States | None
@@ -106,7 +106,7 @@ class SameAction(CoverGoal):
         super().__init__(Frame(subject.space), subject.oracles, scope, scope)
         self.subject, self.budget, self._seen = subject, subject.budget, seen
         self.judged = Tally()  # changes found by the cover's queries, in closed cells or not
-        self.probed = Tally()  # changes found by sampling and at suspects, which stop once one is known
+        self.probed = Tally()  # changes found by sampling and where bounds fail; both stop once one is known
         self.impatient = False
         self.asked = self.cells = 0
         self.pace: Pace | None = None
@@ -216,7 +216,7 @@ def difference(
             last_look(goal.frame, scope, budget, goal.probe, lambda: goal.changed)
     with budget.overtime():
         if size is None and reason is None and not bounded:  # every state was listed, so counting is affordable
-            with suppress(TooHard):  # unless it was Z3 that ruled out most of the product
+            with suppress(TooHard):  # it may still be too hard, if Z3 ruled out most of the product
                 size = count_states(subject.space, scope, tick=budget.tick, patient=False)
         return _read_off(goal, loop.tree.entries(), size, reason)
 

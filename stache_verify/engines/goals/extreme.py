@@ -1,7 +1,8 @@
 """The goal that brackets greatest values of linear forms in the outputs of one policy or two.
 
-`kernel/kinds/extreme.py` defines them. The cells with the highest upper bounds are split first. A lower end is the best
-value that the policies themselves give: in an attack at the start, or where those upper bounds are reached.
+Each such greatest value is an extreme (see `kernel/kinds/extreme.py`). The cells with the highest upper bounds are
+split first. A bracket's lower end is the best value that the policies give when they are run: in an attack at the
+start, or at the states where the cells' bounds are highest.
 """
 
 import math
@@ -42,18 +43,18 @@ GAP = 0.05  # a bracket is narrow enough if its upper end is within this share o
 
 _LEAST_ROUND, _ROUND = 16, 8  # a round splits an eighth of the candidate leaves, and at least 16
 _DRAWS = 2**15  # random states at the start, for policies that answer fast
-_DEFAULT_WORK = 3e10  # without a limit to decide or a time: about so many products, which take several seconds
-_FOR_A_LIMIT = 30  # times as much, while a limit may still be proved
-_BACKWARD_COST = 4  # times the work, for a cell with backward ranges
-_MOST_WEIGHTS = 8e7  # in the claims of all cells, which the checker holds in memory together
+_DEFAULT_WORK = 3e10  # with no limit to prove and no --time: about so many multiplications, or several seconds
+_FOR_A_LIMIT = 30  # multiplies the default work while a limit may still be proved
+_BACKWARD_COST = 4  # how many times more a cell costs if backward passes narrow its neurons' ranges
+_MOST_WEIGHTS = 8e7  # the most weights in the claims of all cells, which the checker holds in memory together
 _THINNEST = 128  # no cell is split in a factor in which it is so many times thinner than in another
 _MANY_FACTORS = 10
-_NARROWEST_LAYER = 16  # narrower activations are mostly a squash or a clip of the controls
+_NARROWEST_LAYER = 16  # narrower activations do not count as layers: most only squash or clip the controls
 
 
 class Extremes(NamedTuple):
     found: list[Extreme]
-    outputs: list[Floats | None]  # of all the policies, at each witness
+    outputs: list[Floats | None]  # for each extreme, all the policies' outputs at its witness
     cover: list[Entry]
     reason: str | None  # why the brackets are no narrower; None if they are narrow enough, or decide the limits
 
@@ -91,13 +92,20 @@ def bracket_extremes(
 
 
 def _narrow_enough(found: Floats, floors: Floats) -> Floats:
-    """Upper ends that are near the values found, but for twice what rounding adds in a single state."""
+    """The upper ends at which brackets are narrow enough: the value found, plus GAP of it, plus room for rounding.
+
+    `floors` are upper bounds at single states. They exceed `found` by what rounding adds, and twice that is allowed.
+    """
     with np.errstate(invalid="ignore"):
         return np.where(np.isfinite(found), 2 * floors - found + GAP * np.abs(found), floors)
 
 
 def _choices_for(wirings: Sequence[Wiring]) -> Choices:
-    """Backward ranges pay in a deep network. With many factors, where splits gain little, they pay for the gaps."""
+    """Where backward passes narrow the neurons' ranges: in a deep network, from its third activation on.
+
+    In a shallow one with many factors, where splits gain little, they narrow only the differences between the two
+    networks' neurons (see `kernel/network/twins.py`).
+    """
     bent = [[node for node in each.network.nodes if isinstance(node.operation, Elementwise)] for each in wirings]
     layers = [node for node in bent[0] if isinstance(node.operation, Activation) and node.width >= _NARROWEST_LAYER]
     if len(layers) > 2:
@@ -107,7 +115,7 @@ def _choices_for(wirings: Sequence[Wiring]) -> Choices:
 
 @dataclass(frozen=True)
 class _AsRun(Margin):
-    """Takes its gradients from the graph, but ranks states by the policies' own runs, whose rounding may matter."""
+    """A margin with the graph's gradients, but with values from running the policies, whose rounding may matter."""
 
     values: Callable[[States], Floats] = np.zeros_like
 
@@ -125,7 +133,7 @@ class _Witnesses:
         self.outputs: list[Floats | None] = [None] * len(weights)
 
     def attack(self, goal: "_Highest | None") -> None:
-        """Attack each extreme in a box of its own, which is that around the scope."""
+        """Attack all the extremes at once, each in its own copy of the box around the scope."""
         count, budget = len(self.weights), self.oracles[0].budget
         budget.stage("looking for the largest value")
         draws = _DRAWS if all(oracle.policy.quick for oracle in self.oracles) else THOROUGH.draws
@@ -169,9 +177,9 @@ class _Highest(Goal):
         self._rules = rules_for(witnesses.weights, signs, np.zeros(self._count))
         self._forms = np.vstack([rule.forms for rule in self._rules])
         self._limits = None if limits is None else np.array([rounded_down(limit) for limit in limits])
-        self._uppers = Growing(np.zeros(0))  # a row of them for each node of the tree, flattened
+        self._uppers = Growing(np.zeros(0))  # upper bounds, (tree nodes, extremes), flattened
         self._suspects: list[States] = []
-        self._floors = np.full(self._count, -np.inf)  # bounds at single states, below which no proof gets
+        self._floors = np.full(self._count, -np.inf)  # upper bounds at single states: no split can go lower
         self._choices = _choices_for(wirings)
         self._batch = max(1, self.wiring.batch(2**17) * 8 // max(8, len(self._rules[0].forms)))
         self.most_cells = int(_MOST_WEIGHTS // self._rules[0].forms.size)
@@ -182,13 +190,13 @@ class _Highest(Goal):
         self._by_extreme = -self._forms.reshape(self._count, forms, width)
 
     def threats(self, states: States, owners: Ints) -> Threats:
-        """For an attack in which box i is that of extreme i."""
+        """The threats for an attack whose box i seeks a high value of extreme i."""
         forms = self._by_extreme.shape[1]
         first = Threats.of((), [[form] for form in range(forms)], self._by_extreme[0], np.zeros(forms))
         return replace(first, weights=self._by_extreme[owners])
 
     def finish(self) -> tuple[Floats, list[Entry]]:
-        """The upper ends and their cover. A leaf whose split was cut short is a leaf again."""
+        """Each extreme's upper bound, and the cover that proves them. A split that was cut short is undone."""
         if not self.frontier:
             return np.full(self._count, -np.inf), self.tree.entries()
         for node in self.frontier.waiting().nodes.tolist():
@@ -264,7 +272,7 @@ class _Highest(Goal):
             self._witnesses.oracles[0].ledger.record(bounded.enclosure, rule.in_each(len(cells)), hints)
         suspects, columns = bounded.advice(claims, found, each, hi - lo)
         self._suspects += [suspects := np.clip(suspects, lo, hi), (lo + hi) // 2]
-        # The advice overlooks a factor that only widens later ranges, such as an angle whose cosine has a level chord.
+        # The advice overlooks a factor that only widens later ranges, such as an angle whose cosine gets flat lines.
         shares = (hi - lo) / self.frame.space.sizes
         columns = np.where(_THINNEST * shares[each, columns] < shares.max(axis=1), shares.argmax(axis=1), columns)
         # Where a cell crosses the scope's edge, its bound may be that of states outside. Then it is split to follow

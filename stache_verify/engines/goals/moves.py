@@ -60,10 +60,10 @@ class Moves(NamedTuple):
 
 
 class MovesSeen:
-    """Compares states as `Subject.compare` does, and keeps the largest deviation among them.
+    """Compares the two policies as `Subject.compare` does, and keeps the largest deviation (output change) seen.
 
-    It does that for controls always, and for scores only given a `limit`. A run in a batch gives only a range for each
-    output. So states that might pass the limit are run again alone, for exact outputs, until one does pass it.
+    Deviations are kept for controls always, and for scores only given a `limit`. A run in a batch gives only a range
+    for each output. So states that might pass the limit are run again alone, for exact outputs, until one does pass it.
     """
 
     def __init__(self, subject: Subject, limit: Fraction | None = None) -> None:
@@ -115,7 +115,7 @@ class MovesSeen:
         return highs
 
     def _values(self, both: list[Outputs]) -> tuple[Floats, Floats]:
-        """(rows, deviations): each at the middles of the outputs' ranges, and the most that it can be."""
+        """Two (rows, deviations) arrays: each deviation at the middles of the outputs' ranges, and its upper bound."""
         old, new = both
         signs = [oracle.policy.score_sign for oracle in self.subject.oracles]
         middle = (signs[1] * (new.low + new.high) - signs[0] * (old.low + old.high)) / 2

@@ -76,7 +76,7 @@ class _NoNewViolation(NoViolation):
             raise Refuted
 
     def _kept_before(self, true: States) -> bool:
-        """Whether the old policy is shown to keep the rule there, under every misreading."""
+        """Whether the old policy is shown to keep the rule in this true state, under every misreading."""
         rule = self.old.rule
         if not rule.noise.total:
             return self.old.witness(true, true) is None

@@ -23,7 +23,7 @@ from stache_verify.runtime.budget import STOPS
 from stache_verify.space.cells import Cells
 from stache_verify.space.listing import states_in
 
-_FIRST_BAND = 64  # states
+_FIRST_BAND = 64  # a band may always hold this many states, however few were queried before it
 _CHEAP_BAND = 50  # a band that bounds closed in fewer cells than this counts as cheap
 _FEW_FACTORS = 8  # with more, the cost of a band rises so steeply that the steps must be shorter
 
@@ -59,7 +59,7 @@ class _NoChange(CoverGoal):
             self.nearest, self.limit = (least, [*earlier, found]), least
 
     def probe(self, states: States) -> None:
-        """Search on from the suspect that seems worst: suspects lie at the limit, so a nearer state may be bad too."""
+        """Seek a nearer counterfactual, starting from the worst of the states at which bounds failed."""
         states = states[self.frame.space.is_valid(states) & (self.frame.distance(states) <= self.limit)]
         if self.margin is not None and len(states):
             lead = self.margin.at(states)
@@ -140,7 +140,7 @@ class _Bands:
         return near + self.width - 1
 
     def _bounded_end(self, near: int) -> int:
-        """Each band repeats some work of those before it, so cheap bands are followed by long ones."""
+        """The last distance of the next bounded band. Bands repeat earlier work, so a long one follows a cheap one."""
         cells, self.cells_before = self.refiner.cells_bounded - self.cells_before, self.refiner.cells_bounded
         growth = 2 if cells < _CHEAP_BAND else 0.5 if cells < 10 * _CHEAP_BAND else 0.25
         free = int(np.count_nonzero(np.subtract(*self.frame.whole.box)))
@@ -148,7 +148,7 @@ class _Bands:
         return max(near, self.goal.limit) if 8 * far >= 7 * self.goal.limit else far
 
     def _count(self, near: int, far: int, cap: int) -> int:
-        """The valid states in a band, or some number on the same side of `cap`."""
+        """The number of valid states in a band, or else any number that is on the same side of `cap`."""
         band = self.frame.whole.between(near, far)
         total = int(self.frame.counts(band).sum())
         if total <= cap or self.frame.space.valid.trivial:

@@ -1,4 +1,4 @@
-"""Turns a suspect over the reals, which is only a vector of codes, into exact readings that break a property.
+"""Over the reals, turns a suspect (the codes of a state that seems bad) into exact readings that break a property.
 
 A reading is replayed as a float64. A certificate may mean that float's binary value or its shortest decimal, which the
 policy cannot tell apart, so both are tried. A value that neither gives, such as a third, is written as exact text.
@@ -26,7 +26,7 @@ Reading = tuple[Fraction, ...]  # exact, in the factors' own units
 
 _ROUNDINGS = 6  # random float32 neighbours of a suspect that are tried, besides the nearest
 _TRUE_STATES = 4  # the most true states that are tried for one reading
-_OVERSHOOT = 4  # codes: a limit and a tolerance may each be rounded outward by a step
+_OVERSHOOT = 4  # how many codes a suspect may lie out of tolerance: a limit and a tolerance each round out a step
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -141,7 +141,7 @@ class Readings:
             yield from islice(self.rule.true_states(answer, codes), _TRUE_STATES)
 
     def _spelled(self, true: Reading, seen: Reading, answer: Answer) -> Violation | None:
-        """The violation, if it holds with the values read as binary floats, as shortest decimals, or exactly."""
+        """The violation, if it is one with the values taken as binary floats, as shortest decimals, or exactly."""
         exact = compress(seen, self._in_float32)
         if self._float32_only and any(Fraction(float(np.float32(float(value)))) != value for value in exact):
             return None
@@ -169,7 +169,7 @@ class Readings:
         return state
 
     def _values(self, codes: States) -> Reading:
-        """The value of each code. For an interval, it is the value that an equation names in it, or else its middle."""
+        """Each code's value. An interval's code gives its middle, or a value in it that the rule tests with `==`."""
         columns = enumerate(zip(self.space.factors, codes.tolist(), strict=True))
         return tuple(self._equated.get((i, code), f.low if f.fixed else f.number(code)) for i, (f, code) in columns)
 
@@ -200,5 +200,5 @@ def _decimal(value: Fraction) -> Fraction:
 
 
 def _exact(value: Fraction) -> Fraction:
-    """The value itself, but a float as the decimal that JSON writes for it."""
+    """The value itself; but if it is exactly a float, the decimal that JSON writes for that float."""
     return _decimal(value) if value == _binary(value) else value

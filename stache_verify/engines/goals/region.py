@@ -20,8 +20,8 @@ from stache_verify.space.growing import Growing
 from stache_verify.space.statemap import ABSENT, StateMap
 
 _LEAST_GROWTH = 4  # the fewest codes by which the window grows on each side
-_THIN = 32  # a front of at most this many states also jumps ahead along straight lines
-_RAY = 512  # the length of such a line, and the least width of the window for one
+_THIN = 32  # while the flood fill's front has at most this many states, it also runs ahead along straight lines
+_RAY = 512  # the most states on such a line. A factor gets lines only once the window is this wide in it
 
 
 def region_by_smt(question: Question, most: int) -> Extent:
@@ -102,7 +102,7 @@ class _Flood:
         return np.concatenate(joined)
 
     def _rays(self, rank: int) -> Iterator[Ranks]:
-        """Straight runs of the region from one state, so that a long thin region does not cost a batch per step."""
+        """Extend the region in straight lines from one state, so that a thin one does not cost a batch per step."""
         for column in np.flatnonzero(self.window[1] - self.window[0] >= _RAY).tolist():
             if self.space.factors[column].kind == "categorical":
                 continue
@@ -120,7 +120,7 @@ class _Flood:
         return inside & self.space.is_valid(states) & (self.seen.get(self.space.key(states)) == ABSENT)
 
     def _admit(self, states: States) -> Ranks:
-        """Query these valid, new neighbours and add each to the region or the boundary. Returns the region's."""
+        """Query these valid, new neighbours and add each to the region or the boundary. Returns the region's ranks."""
         if not len(states):
             return self.space.rank(states)
         if self.asked >= self.most:

@@ -28,14 +28,14 @@ from stache_verify.space.cells import Cells, Frame
 from stache_verify.space.listing import TooHard, at_most, decided_boxes
 
 _GUESSES = 5  # the most batches of random states that are tried before a cover by queries
-_PROBED = 16  # the most suspects that are queried at a time
+_PROBED = 16  # the most suspected counterexamples that are queried at a time
 _COUNTING_EFFORT = 100
 _BRIEF = AttackEffort(draws=32, starts=12, gradient_steps=3, local_steps=0, first_step=1.0)
-_MOST_SHARING = 4  # boxes that share one brief attack's effort
+_MOST_SHARING = 4  # a brief attack's effort is divided among at most this many boxes; more boxes add effort
 
 
 class CoverEffort(NamedTuple):
-    """The most that one cover may take."""
+    """The most cells that one cover may bound, and the most states that it may query."""
 
     cells: float
     states: int
@@ -108,7 +108,7 @@ class Trial(CoverGoal):
         self._searches: Iterator[Candidates] = iter(())  # the stages of the attack that have not run yet
 
     def cover(self) -> list[Entry] | None:
-        """The cover, or None if some state has `changed`. Raises TooLong or Undecided if effort or budget ends."""
+        """The cover, or None if a counterexample is found (see `changed`). May raise TooLong or Undecided."""
         tree = SplitTree(self.frame.whole)
         refiner, size = Refiner(self, tree, self.question.oracle.budget), self._size_at_most()
         bounded = refiner.method.bounds_scope(size)
@@ -122,11 +122,11 @@ class Trial(CoverGoal):
         return tree.entries()
 
     def suits_bounds(self, held: Collection[int]) -> bool:
-        """Whether a set that includes this trial's leaves too many states to query, and they can be bounded."""
+        """Whether to bound rather than query the states that `held` leaves. It must include this trial's factors."""
         return Method(self, self.question.oracle.budget.tick).bounds_scope(self.around.size(held))
 
     def cover_unsplit(self, sets: Sequence[Collection[int]]) -> list[list[Entry] | None]:
-        """Bound many sets that include this trial's in one batch. Returns each one's cover, if it needs no split."""
+        """Bound many supersets of this trial's factors in one batch. Returns each one's cover; None if left open."""
         boxes = Cells(*np.pad(np.stack([self.around.box(held) for held in sets], axis=1), ((0, 0), (0, 0), (0, 1))))
         tree = SplitTree(boxes)
         with suppress(Refuted, TooLong):

@@ -15,7 +15,7 @@ _MISREADINGS = 16  # drawn for each true state
 
 
 class TrueStates:
-    """States are codes in the rule's space. On a real axis they are points, which have the even codes."""
+    """Tests a rule at true states, given as codes. A real factor's codes must be even: points, not intervals."""
 
     def __init__(self, rule: Rule) -> None:
         self.rule, self.space, self.subject = rule, rule.space, rule.subject
@@ -40,7 +40,7 @@ class TrueStates:
     def failures(self, true: States, thorough: bool = False) -> tuple[Mask, States]:
         """Which states are found to be bad, and for those, what the policy saw.
 
-        Under noise only some misreadings are tried, unless it is `thorough`, which needs a grid.
+        Under noise only some misreadings are tried, unless `thorough`, which needs a grid.
         """
         failed, seen = np.zeros(len(true), bool), true.copy()
         for rows, shown in self._misreadings(true, failed, thorough):
@@ -71,7 +71,7 @@ class TrueStates:
             yield from ((rows[places], seen) for places, seen in noise.around(true[rows]))
 
     def _misread(self, true: States) -> States:
-        """A random, mostly extreme, misreading of each state. A real's reach was rounded up, so stop a step short."""
+        """A random, mostly extreme, misreading of each state. Real tolerances were rounded up, so use a step less."""
         noise, sizes = self.rule.noise, self.space.sizes
         reach = np.maximum(noise.reach - 2 * self.space.reals, 0)
         errors = reach * self._random.choice([-1, -1, 0, 1, 1], true.shape)

@@ -19,14 +19,14 @@ from stache_verify.runtime.errors import InternalError
 from stache_verify.space.actions import Answer
 from stache_verify.space.cells import Cells
 
-_PROBED = 16  # the most suspects that are replayed at a time
+_PROBED = 16  # the most suspects (states at which a bound failed, or that an attack found) replayed at a time
 _SCOUTED = 16  # the most boxes of a union that are attacked before any is bounded
-_GUESSES = 64  # the best suspects are kept, this many, as starting points for attacks
-_FIRST_HUNT = 400  # suspects before the first such attack. Each counts once for each feature, as its bound's cost does
-_SCOUTED_VALUES = 1 << 20  # the most values of the network's nodes that the first draws may take
-_STARTS_EACH = 4  # of the first attack, for each factor: more factors make more local optima, and dearer bounds
-_PATIENCE = 8  # probes spent on looking for a float32 witness, once one between float32 numbers is known
-_FLOAT32_PATIENCE = 64  # the same, where only a float32 witness will do
+_GUESSES = 64  # how many of the best suspects are kept as starting points for attacks
+_FIRST_HUNT = 400  # the first such attack starts once suspects times input features, a measure of work, reach this
+_SCOUTED_VALUES = 1 << 20  # limits the first attack's random states: their number times the network's neurons
+_STARTS_EACH = 4  # the first attack's starting points for each factor, since more factors make more local optima
+_PATIENCE = 8  # further tries for a witness that is exact in float32, once one that is not is known
+_FLOAT32_PATIENCE = 64  # the same limit, where only a float32 witness will do
 
 
 class NoViolation(CoverGoal):
@@ -34,10 +34,11 @@ class NoViolation(CoverGoal):
         self.oracle = rule.subject.oracle
         super().__init__(rule.frame, [self.oracle], rule, rule.possible, rule.noise if rule.noise.total else None)
         self.rule, self.counting, self._most_asked = rule, counting, most_asked
-        self.hull = rule.hull  # the same box, found once
+        self.hull = rule.hull  # the rule has this box already
         self.violation: Violation | None = None
-        self._suspects: dict[int, list[Ranks]] = defaultdict(list)  # seen states, by their action
-        self._victims: list[Ranks] = []  # true states, where the rule compares outputs
+        # Seen states that may be part of a violation, by action.
+        self._suspects: dict[int, list[Ranks]] = defaultdict(list)
+        self._victims: list[Ranks] = []  # true states that break the rule, if it compares outputs
         self._tick, self._asked, self._inexact = self.oracle.budget.tick, 0, 0
         self._readings = Readings(rule)
         self._float32_readings = Readings(rule, float32_only=True) if float32_only else None
@@ -152,7 +153,7 @@ class NoViolation(CoverGoal):
         return Violation(self.rule.space.state(true), self.rule.space.state(seen), answer)
 
     def _between_grid_points(self, states: States) -> None:
-        """Replay float32 readings near the suspects. Another reading is kept only in case none of those fails."""
+        """Replay float32 readings near the suspects. A violation at any other reading is kept only as a fallback."""
         if self._float32_readings is not None:
             return self._at_float32_numbers(self._float32_readings, states)
         for codes in states:

@@ -15,9 +15,9 @@ from stache_verify.kernel.sensors import Sensors
 
 _CLIMB = AttackEffort(draws=0, starts=1, gradient_steps=3, local_steps=0, first_step=1)
 _LAST_TRY = AttackEffort(draws=64, starts=2, gradient_steps=4, local_steps=0, first_step=1)
-_ATTACKED = 1 << 12  # misreadings at a time
-# Gradient steps go to each row's few gaps that fell most, and to any that fell by a large share of the largest move in
-# any row. For scores, whose brackets are of less use row by row, only a few gaps in each batch of rows get them.
+_ATTACKED = 1 << 12  # misreadings that `seek_flips` draws in one batch
+# Gradient steps are taken for each row's `_CLIMBED` gaps that fell most, and for any gap that fell by `_CONTENDER`
+# times the largest move in any row. For scores, only `_MOST_CLIMBS` gaps in each batch of rows get them.
 _CLIMBED, _CONTENDER, _MOST_CLIMBS = 2, 0.8, 64
 
 
@@ -25,7 +25,7 @@ class RowAttack:
     """The first attack on every row. It also finds what each sensor, and each of the `groups` of them, does alone."""
 
     def __init__(self, flips: Flips, groups: Mask) -> None:
-        """`groups` is (groups, sensors)."""
+        """`groups` is a (groups, sensors) mask of the sensors that belong to each group."""
         self.flips, self.groups, sensors = flips, groups, len(flips.sensors.columns)
         self.by_sensor = np.zeros((sensors, len(flips.largest)))  # the largest moves, as in `Flips.largest`
         self.by_group = np.zeros((len(groups), len(flips.largest)))
@@ -46,7 +46,7 @@ class RowAttack:
         if not count or np.isnan(flips.outputs[rows]).all():  # the policy shows no scores
             return
         corners, promise = np.where(gains >= 0, ends, 0), np.einsum("ngs->ng", gains.clip(0))
-        for group, members in enumerate(self.groups):  # for each gap, only in the row where that promises most
+        for group, members in enumerate(self.groups):  # each gap is tried only in its most promising row
             best = gains[:, :, members].clip(0).sum(axis=2).argmax(axis=0)
             tried = flips.attempt(rows[best], corners[best, np.arange(count)] * members)
             self.by_group[group] = np.maximum(self.by_group[group], tried.deviations.max(axis=0))
@@ -58,9 +58,9 @@ class RowAttack:
             self._climb(rows, model, falls, corners)
 
     def _promising(self, rows: Ints, promise: Floats) -> Mask:
-        """Which gaps' corners to try, given how far each gap would fall if the sensors' effects added up.
+        """(rows, gaps): where to try all sensors' worst errors at once. `promise` is the sum of their single effects.
 
-        Every control has a bracket of its own. Of scores, only the largest move counts, and any lead that may be lost.
+        For controls, every gap is tried. For scores, only the most promising, and any by which the action may be lost.
         """
         flips = self.flips
         if flips.gaps.controls:
@@ -87,7 +87,7 @@ class RowAttack:
         return np.maximum(falls[:, :, 0], falls[:, :, 1]).transpose(0, 2, 1), moves.transpose(0, 2, 1)
 
     def _climb(self, rows: Ints, model: MisreadRows, falls: Floats, corners: Floats) -> None:
-        """Take gradient steps from the corners of the gaps that fell most. Each box of the attack is a row's gap."""
+        """For the gaps that fell most, take gradient steps from `corners`, where each sensor has its worst error."""
         flips = self.flips
         chosen = (falls > 0) & (falls >= _CONTENDER * np.resize(flips.largest, falls.shape[1]))
         np.put_along_axis(chosen, np.argsort(-falls, axis=1)[:, :_CLIMBED], True, axis=1)

@@ -1,4 +1,7 @@
-"""What misreadings do to the rows of a log, found by running the policy. This gives the found end of each bracket."""
+"""What misreadings do to the rows of a log, found by running the policy. This gives each bracket's lower end.
+
+A flip is a misreading that changes the action, or that moves a control by more than its action tolerance.
+"""
 
 from typing import Any, NamedTuple
 
@@ -23,10 +26,10 @@ _NEARLY = 0.999  # a move of this share of its action tolerance might pass it wh
 class Tried(NamedTuple):
     """What some misreadings did, each to its own row."""
 
-    changes: Floats  # of the scores or controls; 0 for a score that is missing or not finite
-    deviations: Floats  # (n, controls), or (n, 1) for scores
+    changes: Floats  # the change of each score or control; 0 for a score that is missing or not finite
+    deviations: Floats  # (n, controls): how far each moved; or (n, 1): the most that a difference of scores did
     flips: Mask
-    costs: Floats  # the largest move of a control, or the gap between both actions' scores in the true row
+    costs: Floats  # the largest move of a control, or the old action's lead over the new in the true row
     answers: Ints | Floats
 
 
@@ -54,7 +57,7 @@ class Flips:
             proved=np.full((count, controls or 1), np.inf),
         )
         self.largest = np.zeros(controls or 1)  # the largest move of each control, or of the scores, in any row
-        self.witnesses: dict[int, tuple[int, Floats]] = {}  # for each of those: its row, and the misreading
+        self.witnesses: dict[int, tuple[int, Floats]] = {}  # by index in `largest`: the row, and its misreading
         # Bounds are about the scores before a final softmax. If the runtime cannot show those, no scores are used.
         self._policy, self._sees_scores = oracle.policy, True
         try:
@@ -160,7 +163,7 @@ class Flips:
         return Tried(changes, deviations, actions != self.actions[rows], self._score_gaps(rows, actions), actions)
 
     def _confirmed(self, readings: Floats, actions: Ints) -> Ints:
-        """The actions that these readings get alone, given those of a batch, where a near tie may go another way."""
+        """The action of each reading when run alone. `actions` are from a batch, where a near tie may differ."""
         oracle = self.subject.oracle
         settled: Ints = oracle.between(readings)  # type: ignore[assignment]
         for i in np.flatnonzero(settled != actions):

@@ -16,8 +16,8 @@ from stache_verify.results.sensor_audit import FLIPPABLE
 from stache_verify.space.cells import Cells
 
 _MOST_FOR_A_ROW = 1024  # the most boxes that are bounded for one row
-_LEAST_ROUND = 16  # boxes that are split together
-_SPARE = 1e-9  # a box must keep its action by this share of its room, since the kernel's batches may round differently
+_LEAST_ROUND = 16  # a round splits at least this many boxes, if so many are open
+_SPARE = 1e-9  # a proof must hold with this share of a gap's fall to spare, since the kernel may round differently
 
 
 class Pieces(Goal):
@@ -34,7 +34,7 @@ class Pieces(Goal):
         whole = Cells(*(np.column_stack((ends, places)) for ends in all_moves(model.sensors, model.rows)))
         super().__init__(SplitTree(whole), flips.subject.budget)
         self.flips, self.rows, self.model, self.choices, self.allowance = flips, rows, model, choices, allowance
-        self.spent = np.where(model.readable, 0, _MOST_FOR_A_ROW)  # how many boxes each row has had
+        self.spent = np.where(model.readable, 0, _MOST_FOR_A_ROW)  # the boxes bounded so far for each row
         self.loose = np.zeros(len(rows), np.int64)  # how many of each row's leaves have too loose a bound
 
     @abstractmethod
@@ -45,7 +45,7 @@ class Pieces(Goal):
         return self.spent[owners] < _MOST_FOR_A_ROW
 
     def gained(self) -> Mask:
-        """The rows whose leaves are worth the kernel's time."""
+        """The rows whose splits may have improved their bounds, so that the kernel should check their leaves."""
         return self.spent > 1
 
     def search(self) -> None:
@@ -55,7 +55,7 @@ class Pieces(Goal):
         branch(self)
 
     def cover(self) -> list[Entry]:
-        """The tree for the kernel, at any time. Only the rows that gained by their splits are to be bounded."""
+        """The tree so far, for the kernel to check. Rows that `gained` leaves out are single open leaves."""
         cover: list[Entry] = []
         for root, gained in enumerate(self.gained().tolist()):
             entries = self.tree.entries([root]) if gained else []
@@ -123,7 +123,7 @@ class NarrowRows(Pieces):
 
     @staticmethod
     def enough(flips: Flips, rows: Ints) -> Floats:
-        """The bounds on these rows' deviations that need no narrowing."""
+        """For these rows: the upper bound on each deviation at or below which no further split is wanted."""
         return 1.05 * flips.table.found[rows] + 0.01 * flips.largest
 
     def urgency(self, owners: Ints, bounds: GapBounds) -> Floats:
@@ -133,7 +133,7 @@ class NarrowRows(Pieces):
 
 
 class NarrowLargest(NarrowRows):
-    """The same goal for the largest deviations in all rows."""
+    """The goal that the largest proved deviation over all rows is near the largest found one."""
 
     @staticmethod
     def enough(flips: Flips, rows: Ints) -> Floats:

@@ -13,14 +13,14 @@ Factors = frozenset[int]  # columns
 
 
 class HittingSets:
-    """Facts that hold only for a while are under switches, so that Z3 keeps what it has learnt from call to call."""
+    """Proposes the sets. Temporary facts are guarded by Boolean switches, so Z3 keeps what it learns between calls."""
 
     def __init__(self, count: int, budget: Budget) -> None:
         self._held = [f"held{column}" for column in range(count)]
         self._solver = Session([f"(declare-const {held} Bool)" for held in self._held], budget)
         self._size = 0  # a lower bound on the size of any unsettled set
         self._limits: list[str] = []  # for each size, the switch that allows no larger set
-        self._period = 0  # numbers the switch of the sets that are put aside
+        self._period = 0  # counts the calls of `reopen`; each starts a new switch for the sets that are put aside
 
     def must_hit(self, contrastive: Factors) -> None:
         self._solver.add(smtlib.any_of(self._held[column] for column in sorted(contrastive)))
@@ -33,7 +33,7 @@ class HittingSets:
         self._solver.add_under(f"aside{self._period}", self._without(undecided))
 
     def reopen(self, refuted: Iterable[Factors], undecided: Iterable[Factors]) -> None:
-        """Of the sets that were put aside, some have been `refuted`, and only those still `undecided` stay aside."""
+        """Allow again the sets that were put aside, except the `undecided`. The `refuted` proved not sufficient."""
         self._size = min([self._size, *map(len, refuted)])
         self._solver.add_under(f"aside{self._period}", "false")
         self._period += 1

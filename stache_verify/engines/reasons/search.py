@@ -7,8 +7,8 @@ With a network, attacks do that shrinking, and the sets that withstand an attack
 search needs no covers but those of the minimal sufficient sets, which also prove the contrastive ones minimal. A small
 share of the work goes to other covers, so that a search that is cut short can list contrastive sets too.
 
-Unlike theirs, our test of a set may not end in time. So each set first gets a short try, and the hard ones wait until
-nothing else is left.
+Unlike that paper's, our test of a set may not end in time. So each set first gets a short try, and the hard ones wait
+until nothing else is left.
 
 A checkpoint gets the outcome of each try. A resumed search takes the same path again, and its budget starts only at the
 first set that has no record. The checker confirms resumed sets like new ones.
@@ -32,9 +32,9 @@ from stache_verify.runtime.budget import STOPS, Undecided
 from stache_verify.runtime.journal import key_of
 
 _PULLS = 32  # states tried on the line from the seed to a witness
-_LONG = 4  # after this many sets for each factor, the search secures one small sufficient set in case it is cut short
+_LONG = 4  # after trying this many sets per factor, find one small sufficient set in case the search is cut short
 _BATCH = 32  # the most sets that are bounded together
-_SHARE = 0.1  # of the tries after the first few: those that serve only a search that is cut short
+_SHARE = 0.1  # the share of tries that may go to proving contrastive sets minimal early, in case of a stop
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,9 @@ class Found:
     contrastive: list[Factors]
     best_sufficient: Factors | None  # the smallest that was found, if none is proved minimal
     covers: dict[Factors, list[Entry]]  # for the sufficient sets, and those that prove a contrastive one minimal
-    witnesses: dict[Factors, States]  # likewise for contrastive sets: a state that differs from the seed in just those
+    # For the contrastive sets, and those that prove a sufficient one minimal: a state that differs from the seed in
+    # just those factors and changes the action.
+    witnesses: dict[Factors, States]
     tried: int
     cells_bounded: int
     reason: str | None
@@ -218,7 +220,10 @@ class _Search:
         return [moved for moved in self.witnesses if moved.isdisjoint(held)]
 
     def _keep(self, state: States) -> Factors:
-        """Record a counterexample, after resetting what factors it can to the seed's and moving the rest towards it."""
+        """Simplify a counterexample, record it, and return the factors in which it differs from the seed.
+
+        As many factors as possible are reset to the seed's values, and the rest are moved towards them.
+        """
         seed = self.question.seed
         while True:
             moved = self._moved(state)
@@ -243,7 +248,7 @@ class _Search:
         return states[self.question.changes(self.question.ask(states))]
 
     def _shrink_some(self) -> None:
-        """Shrink a share of the contrastive sets, or all if there is no attack or the search may not end."""
+        """Shrink a share of the contrastive sets; all of them if the policy is a black box or a set was postponed."""
         allowed = _LONG * len(self.everything) + _SHARE * len(self.tried)
         while self.unshrunk and (self.around.margin is None or self.postponed or self._tried_in_shrinking < allowed):
             moved, before = min(self.unshrunk, key=len), len(self.tried)

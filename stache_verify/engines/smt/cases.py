@@ -1,4 +1,4 @@
-"""Chooses where to split a case (a box, and limits on sums of positions) in which a condition is undecided.
+"""Chooses where to split a case (a box, and limits on weighted sums of factors) in which a condition is undecided.
 
 The kernel's `SumCase` evaluates the condition. This module follows that evaluation down to the first comparison,
 table, choice or product that it could not decide, and proposes the split that would decide it.
@@ -14,13 +14,13 @@ from stache_verify.kernel.covers.sums import Sum, SumCase, SumLimit, Weights, lo
 from stache_verify.kernel.language.integers import IntegerTerm
 from stache_verify.kernel.language.terms import COMPARISONS
 
-Point = list[Fraction]  # a position for each factor
+Point = list[Fraction]  # each factor's position: its steps from the first value, which may be fractional
 
-_FEW_VALUES = 16  # a product is split into the values of its narrower side, if it has no more
+_FEW_VALUES = 16  # a product is split by the values of its narrower operand, if that has at most this many
 
 
 class SumSplit(NamedTuple):
-    """Into the case in which the weighted sum is at most `cut`, and the case in which it is more."""
+    """A split into the case in which the weighted sum is at most `cut`, and the case in which it is more."""
 
     weights: Weights
     cut: int
@@ -57,7 +57,7 @@ class SplitAdvice:
         return _first(map(self._at_zero, sides[node.operation]))
 
     def _for_number(self, node: IntegerTerm) -> SumSplit | None:
-        """A split that brings the node closer to being an exact sum."""
+        """A split that brings the node closer to being exactly a linear sum of factors, with no interval around it."""
         case = self._case
         if (number := case.number(node)).low == number.high:
             return None

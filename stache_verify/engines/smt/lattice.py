@@ -18,7 +18,7 @@ from stache_verify.kernel.covers.sums import Sum, SumCase, SumLimit, Weights
 
 
 def split_around(case: SumCase, reals: Mask, limits: Sequence[SumLimit], point: Point) -> SumSplit | None:
-    """A split of an integer sum that is fractional at the point, so that neither side holds it. None for a state."""
+    """A split of an integer sum that is fractional at `point`, so that neither side holds it. None if no sum is."""
 
     def looseness(excess: Sum) -> tuple[int, Fraction]:
         low, high = case.ends(excess)
@@ -32,7 +32,10 @@ def split_around(case: SumCase, reals: Mask, limits: Sequence[SumLimit], point: 
 
 
 def _basis(sums: list[Weights], width: int) -> list[Weights]:
-    """A lattice basis: sums that are all integers exactly if their factors are. The first i fix the first i `sums`."""
+    """A lattice basis: weighted sums that are all integers exactly if the factors in them are.
+
+    For each i, the values of the first i basis sums determine those of the first i `sums`.
+    """
     table, basis, found = np.zeros((len(sums), width), object), np.eye(width, dtype=object), list[int]()
     for row, weights in zip(table, sums, strict=True):
         row[list(weights)] = list(weights.values())

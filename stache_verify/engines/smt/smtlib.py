@@ -1,6 +1,7 @@
 """Spaces, expressions and cells as standard SMT-LIB 2 text. Z3 reads this text, and so can any second solver.
 
-A state is one variable per factor, holding its position. Names are generated, so no user's text is ever in a term.
+A state is one variable per factor, holding its position: its steps from the factor's first value. Names are generated,
+so no user's text is ever in a term.
 """
 
 from collections.abc import Iterable, Sequence
@@ -50,7 +51,7 @@ def apart(factor: Factor, a: str, b: str) -> str:
 
 
 def neighbours(space: Space, first: Sequence[str], second: Sequence[str]) -> str:
-    """The two states differ in one factor, by one step."""
+    """The term that says that the two states differ in one factor, by one step."""
     moves = [f"(ite (= {a} {b}) 0 1)" for a, b in zip(first, second, strict=True)]
     near = [f"(<= {apart(*triple)} 1)" for triple in zip(space.factors, first, second, strict=True)]
     return all_of([f"(= {joined('+', moves, '0')} 1)", *near])
@@ -82,7 +83,7 @@ def any_of(terms: Iterable[str]) -> str:
 
 
 def joined(operator: str, terms: Sequence[str], empty: str) -> str:
-    """Strict solvers refuse an operator with fewer than two operands."""
+    """`operator` applied to the terms; the term itself if there is one, or `empty` if none, as strict solvers need."""
     return f"({operator} {' '.join(terms)})" if len(terms) > 1 else terms[0] if terms else empty
 
 

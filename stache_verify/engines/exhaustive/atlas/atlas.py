@@ -10,7 +10,7 @@ from stache_verify.space.space import Space
 
 
 class Atlas(ABC):
-    """A row for each of the sorted `ranks`, UNDECIDED at first. A row's radius is written last, to mark it done."""
+    """Has a row for each state in the sorted `ranks`. A row's radius is UNDECIDED until the rest of it is written."""
 
     def __init__(self, space: Space, ranks: Ranks, frozen: tuple[int, ...] = ()) -> None:
         """Counterfactuals and regions leave the `frozen` factors as they are."""
@@ -18,7 +18,7 @@ class Atlas(ABC):
         self.actions: Array = np.full(len(ranks), UNDECIDED, np.int16)
         self.radii: Array = np.broadcast_to(np.int16(UNDECIDED), len(ranks))
         self.regions: Array = np.zeros(len(ranks), np.int32)  # numbered from 1; 0 where not known
-        self.region_sizes: list[int | None] | Ints = []  # of region 1, 2, ...; None where not known
+        self.region_sizes: list[int | None] | Ints = []  # the sizes of regions 1, 2, ...; None where not known
         # For each factor, the number of rows that have a minimal counterfactual which changes it.
         self.flipping = np.zeros(len(space), np.int64)
 

@@ -9,13 +9,13 @@ from stache_verify.kernel.arrays import Array, Ints, States, Tick
 from stache_verify.space.factor import Factor
 from stache_verify.space.space import Space
 
-Edges = Iterator[tuple[Array, Array]]  # pairs of labels
+Edges = Iterator[tuple[Array, Array]]  # batches of edges, as the component labels at their two ends
 
 _PIECE = 1 << 20  # entries handled at a time
 
 
 def dense_components(space: Space, actions: Array, frozen: tuple[int, ...], tick: Tick) -> tuple[Array, Ints]:
-    """Each state's component, and each component's size. `actions` has all states, with one value for invalid ones."""
+    """Each state's component, and each component's size. `actions` is by rank, and all invalid states share a value."""
     starts, last = np.ones(space.size, bool), space.factors[-1]
     # Runs along the last factor are joined from the start, which spares most edges.
     if last.kind != "categorical" and len(space) - 1 not in frozen:
@@ -30,7 +30,7 @@ def dense_components(space: Space, actions: Array, frozen: tuple[int, ...], tick
 
 
 def _line_edges(factor: Factor, actions: Array, labels: Array) -> Edges:
-    if factor.kind == "categorical":  # all states of a line are neighbours, so sort equal actions together
+    if factor.kind == "categorical":  # all its values are neighbours, so sort equal actions together
         order = np.argsort(actions, axis=1, kind="stable")
         actions, labels = np.take_along_axis(actions, order, 1), np.take_along_axis(labels, order, 1)
     ends = [(slice(-1), slice(1, None))] + [(slice(1), slice(-1, None))] * (factor.kind == "cyclic")
@@ -58,7 +58,7 @@ def sparse_components(
 
 
 def _listed_edges(factor: Factor, line: Array, actions: Array, codes: Ints, labels: Array) -> Edges:
-    """The arrays are sorted by line, then action, then code."""
+    """The edges along one factor. The arrays are sorted by `line` (the other factors' values), action, then code."""
     together = (line[1:] == line[:-1]) & (actions[1:] == actions[:-1])
     joined = together & (factor.distance(codes[1:], codes[:-1]) == 1)
     yield labels[:-1][joined], labels[1:][joined]

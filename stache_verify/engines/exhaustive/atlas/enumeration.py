@@ -66,7 +66,7 @@ def by_enumeration(
             atlas, reason = (_dense if dense else _sparse)(oracle, count, ranks, frozen, optional)
     except STOPS as stop:
         return ListedAtlas(space, np.zeros(0, space.rank_type) if ranks is None else ranks), budget.stopped_by(stop)
-    # If that is quick, the radii are worked out even after Ctrl-C or the time limit, so that no query is wasted.
+    # If the radii are quick to work out, do so even after Ctrl-C or the time limit, so that no query is wasted.
     extra = math.inf if budget.interrupted else _QUICK_CHART_SECONDS
     try:
         with budget.overtime(extra) if charting <= _QUICK_CHART_SECONDS else nullcontext():
@@ -80,7 +80,7 @@ def by_enumeration(
 def _of_controller(
     subject: Subject, tolerance: ActionTolerance, ranks: Ranks | None, frozen: tuple[int, ...], optional: bool
 ) -> tuple[Atlas, str | None]:
-    """No radius is worked out unless every valid state has been asked about."""
+    """`by_enumeration` for a controller. No radius is worked out unless every valid state has been queried."""
     space, budget = subject.space, subject.budget
     atlas: Atlas = ListedAtlas(space, np.zeros(0, space.rank_type) if ranks is None else ranks)
 

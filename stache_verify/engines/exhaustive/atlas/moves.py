@@ -1,8 +1,9 @@
 """The atlas of a controller: for each state, how far it is to one whose controls differ by more than the tolerance.
 
 A change is relative to each state's own controls, so there are no regions and no distance field for each action.
-Instead a field holds, for every state, the state within distance r whose control is highest (or lowest). One step along
-each factor takes it from r to r + 1. A state's radius is the first r at which that extreme is past the tolerance.
+Instead an array (a field) holds, for every state, the state within distance r whose control is highest (or lowest). One
+step along each factor takes it from r to r + 1. A state's radius is the first r at which that extreme is past the
+tolerance.
 """
 
 from collections.abc import Iterator
@@ -24,7 +25,7 @@ from stache_verify.space.factor import Factor
 
 
 class MoveAtlas(Atlas):
-    """All actions are 0. `flips` gives one move for each row: the first that any minimal counterfactual makes."""
+    """Every action is 0. `flips` gives a row's lowest-numbered move (a control's fall or rise) in a counterfactual."""
 
     def __init__(
         self, subject: Subject, tolerance: ActionTolerance, ranks: Ranks, valid: Ranks, frozen: tuple[int, ...]
@@ -36,7 +37,7 @@ class MoveAtlas(Atlas):
         self.actions[:] = 0
 
     def chart(self, tick: Tick) -> None:
-        """Where bounds on the outputs leave a comparison open, run its two states alone for exact values; repeat."""
+        """Find the radii. If output ranges leave a comparison open, run its states alone for exact values; repeat."""
         while True:
             outputs = self._outputs()
             radii, moved, doubtful = self._sweep(outputs, tick)
@@ -49,7 +50,7 @@ class MoveAtlas(Atlas):
         return np.arange(len(rows)), self._moves[rows]
 
     def counterfactual(self, row: int, action: int) -> States:
-        """It is found by BFS, which also cross-checks the radius."""
+        """Finds the counterfactual by BFS, which also cross-checks the radius."""
         question = Question.at(
             self.subject, Frame(self.space, self.space.unrank(self.ranks[row : row + 1])[0], self.frozen)
         )
@@ -70,7 +71,7 @@ class MoveAtlas(Atlas):
         return Outputs(low, high, lambda rows: oracle.enclose(unrank(self._valid[rows])).alone(np.arange(len(rows))))
 
     def _sweep(self, outputs: Outputs, tick: Tick) -> tuple[Ints, Mask, Mask]:
-        """Each row's radius, the factors that its minimal counterfactuals change, and the valid states in doubt."""
+        """Each row's radius, the factors that its minimal counterfactuals change, and the states to run alone."""
         ways = [_Way(outputs, self.tolerance, move) for move in range(1, 2 * len(self.tolerance.amounts) + 1)]
         fields = [way.field(self._valid, self.space.size) for way in ways]
         radii, moved = np.full(len(self.ranks), NO_RADIUS), np.zeros((len(self.ranks), len(self.space)), bool)
@@ -97,7 +98,10 @@ class MoveAtlas(Atlas):
 
 
 class _Way:
-    """One move, a control's fall or rise. A valid state's place is its index when sorted by that control, that way."""
+    """One move: a control's fall or rise. A valid state's place is its index when sorted by that control.
+
+    The order is ascending for a rise and descending for a fall.
+    """
 
     def __init__(self, outputs: Outputs, tolerance: ActionTolerance, move: int) -> None:
         control, rises = divmod(move - 1, 2)
@@ -107,7 +111,7 @@ class _Way:
         self._open = [np.zeros((0, 2), np.int64)]  # pairs of valid states whose ranges left a comparison open
 
     def field(self, valid: Ranks, size: int) -> Array:
-        """Each state's own place, or -1 if it is not valid."""
+        """The field at distance 0: each state's own place, or -1 if it is not valid."""
         field = np.full(size, -1, np.int32)
         field[valid[self.order]] = np.arange(len(valid))
         return field
@@ -126,7 +130,10 @@ class _Way:
         return found
 
     def doubtful(self) -> Mask:
-        """The states to run alone: those of open pairs, and any that straddle the tolerance from an exact one."""
+        """The states to run alone: those in open comparisons, and any whose range holds a value that may decide one.
+
+        Such a value is the tolerance plus the control of an open comparison's first state, where that is exact.
+        """
         pairs = np.concatenate(self._open)
         settled = pairs[self.low[pairs[:, 0]] == self.high[pairs[:, 0]], 0]
         limits = np.unique(self.low[settled]) + float(self.amount)

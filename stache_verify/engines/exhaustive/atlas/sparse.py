@@ -1,7 +1,7 @@
 """The atlas of a few valid states in a huge product: one k-d tree for each action, over the states that take another.
 
-The tree's L1 distance is the hybrid distance, except that it merges some values of a categorical factor that has many.
-So it never overstates a distance, and each candidate that it gives is measured again.
+The tree's L1 distance is the distance between states, except that it merges some values of a categorical factor that
+has many. So it never overstates a distance, and each candidate that it gives is measured again.
 """
 
 from typing import Any
@@ -100,9 +100,10 @@ def _embedded(space: Space, states: States) -> tuple[Floats, Floats]:
 
 
 def _add_ordered(dimensions: list[Ints], codes: Ints) -> None:
-    """Add a numerical factor to a dimension with which it is monotone, if any: |a| + |b| = |a + b| for like signs.
+    """Sum a numerical factor into a dimension that rises or falls with it, if any, or else give it its own.
 
-    That is common where `valid` ties factors together, and a tree prunes poorly along a diagonal.
+    The sum keeps L1 distances, since |a| + |b| = |a + b| for like signs. Such factors are common where `valid` ties
+    them together, and a tree prunes poorly along a diagonal.
     """
     for i, dimension in enumerate(dimensions):
         for signed in (codes, -codes):

@@ -1,4 +1,4 @@
-"""The distance transform under the hybrid distance. That is a sum over factors, so one pass along each is exact.
+"""Distance transforms: how far each state is from a set of sources. Distance sums over factors, so each takes one pass.
 
 A field is a flat array with an entry for each state of the product. Distances pass through invalid states too.
 """
@@ -44,7 +44,7 @@ def distance_field(space: Space, sources: Mask, frozen: tuple[int, ...] = (), ti
 
 
 def _sweep(lines: Array, cyclic: bool) -> None:
-    """Entry i becomes the least of entry j plus the steps forward from j to i."""
+    """Along the middle axis, entry i becomes the minimum over j of entry j plus the steps forward from j to i."""
     steps = np.arange(lines.shape[1], dtype=lines.dtype)[:, None]
     lines -= steps
     np.minimum.accumulate(lines, axis=1, out=lines)
