@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[Any]  # only where the type of the entries varies, as when they may be Python integers of any size
+Array = NDArray[Any]  # only for arrays whose entry type varies, such as int64 or Python integers of any size
 Ints = NDArray[np.int64]
 Floats = NDArray[np.floating[Any]]
 Mask = NDArray[np.bool_]
@@ -53,7 +53,7 @@ def aranges(counts: Ints) -> Ints:
 
 @contextmanager
 def uncollected() -> Iterator[None]:
-    """Pause the collector of reference cycles. While millions of lists are made, it would take most of the time."""
+    """Pause Python's cyclic garbage collector, which would take most of the time while millions of lists are made."""
     was_on = gc.isenabled()
     gc.disable()
     try:

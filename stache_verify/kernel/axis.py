@@ -1,7 +1,7 @@
 """What a factor's codes stand for: points alone, or points and the intervals between them.
 
-A value's position is its number of steps from the factor's first value. Expressions and the solver work on positions,
-while states and cells hold codes. All arithmetic here is exact, on whole numbers or on arrays of them.
+A value's position is its number of steps from the factor's first value. Expressions and Z3 work on positions, while
+states and cells hold codes. All arithmetic here is exact, on whole numbers or on arrays of them.
 """
 
 import math
@@ -27,7 +27,7 @@ class GridAxis:
 
     codes_per_step: ClassVar[int] = 1
     sort: ClassVar[str] = "Int"  # the SMT-LIB sort of a position
-    leaf: ClassVar[Literal["code"]] = "code"  # the operation of the `IntegerTerm` that reads a position
+    leaf: ClassVar[Literal["code"]] = "code"  # the `IntegerTerm.operation` that stands for a position on this axis
 
     @property
     def steps(self) -> int:

@@ -47,7 +47,7 @@ class SpaceCells:
         return replace(self, far=np.minimum(self.far, far))
 
     def tightened(self) -> "SpaceCells":
-        """The same states: plainly empty cells are dropped, and each box sheds the codes that are too distant."""
+        """The same states, with plainly empty cells dropped and each box shrunk to the codes within distance `far`."""
         cells = self[(self.lo <= self.hi).all(axis=1) & (self.near <= self.far)]
         return cells if cells.centres is None or not len(cells) else extras.distances.within_distance(cells)
 
@@ -58,5 +58,5 @@ class SpaceCells:
         return self.space.lengths(self.lo, self.hi)
 
     def volume(self) -> int:
-        """The total volume of the boxes, whatever the limits on distance."""
+        """The total volume of the boxes, ignoring the limits on distance."""
         return self.space.volume(self.lo, self.hi)

@@ -27,8 +27,8 @@ def confirm(
 ) -> Confirmed:
     """Returns only if the whole claim is true of these policies on the certificate's domain.
 
-    A fault raises Rejected. A file of the wrong shape may raise any other exception instead.
-    Unless `patient`, a listing that would take very long raises TooCostly.
+    A fault raises Rejected. A file of the wrong shape may raise any other exception instead. Unless `patient`,
+    TooCostly is raised if listing the states of some cell would take very long.
     """
     require_known(certificate)
     version, recorded = certificate["version"], certificate["policies"]
@@ -39,8 +39,8 @@ def confirm(
         require(entry.get("history") == policy.history, "it is about the policy after another history")
         follows_episodes = certificate["kind"] == "prove" or certificate["claim"].get("over") == "rows"
         require(policy.first_memory is None or follows_episodes, "the policy has memory, and it records no history")
-        # A policy is pinned if its hash covers all that decides an action. Version 1 files may say so wrongly. That
-        # is harmless, since a proof that needs it asks the loaded policy and not the file.
+        # A policy is pinned if its hash covers all that decides an action. Version 1 files may wrongly say that it is.
+        # That is harmless: a proof that needs a pinned policy asks the loaded policy, and not the file.
         lenient = version == 1 and entry["pinned"]
         require(lenient or entry["pinned"] == policy.pinned, "it is wrong about `pinned`")
     world = World(certificate["domain"], version, policies, dynamics, tick, each, patient)
@@ -50,7 +50,7 @@ def confirm(
 
 
 def needs_grid(kind: str, claim: Json) -> bool:
-    """Whether it counts states and changes of action. Properties and a diff over the reals need not."""
+    """Whether the claim needs every factor to have a grid. All do, except properties and a diff over the reals."""
     return kind != "prove" and not (kind == "diff" and claim.get("over") == "reals")
 
 

@@ -28,9 +28,10 @@ def added_distances(cells: SpaceCells) -> tuple[Ints, Ints]:
 def code_runs(cells: SpaceCells, place: Any, near: int | Ints, far: int | Ints) -> tuple[Ints, Ints]:
     """The codes of a factor that lie in a cell's box and add from `near` to `far` to the distance.
 
-    `place` is an index (cells, columns). The result is the first and last codes of some runs of consecutive codes,
-    along a new first axis: the run below the centre, the run from the centre up and, if a factor is cyclic, the
-    parts of those two that wrap round. An empty run starts past its end.
+    `place` picks the cells and the factors, as a NumPy index (rows, columns) into `cells.lo`. The result is the first
+    and last codes of some runs of consecutive codes, along a new first axis: the run below the centre, the run from the
+    centre up and, if a factor is cyclic, the parts of those two that wrap round. In an empty run, the first code is
+    greater than the last.
     """
     if cells.centres is None:
         return cells.lo[place][None], cells.hi[place][None]
@@ -49,7 +50,7 @@ def code_runs(cells: SpaceCells, place: Any, near: int | Ints, far: int | Ints) 
 
 
 def within_distance(cells: SpaceCells) -> SpaceCells:
-    """The same states, for cells with centres. Each box sheds the codes that are too distant, or is dropped."""
+    """For cells with centres: shrink each box to the codes within distance `far`, and drop cells out of range."""
     least, most = added_distances(cells)
     slack = cells.far - least.sum(axis=1)
     starts, ends = code_runs(cells, (slice(None), slice(None)), 0, least + slack[:, None])
@@ -73,7 +74,7 @@ def cell_sizes(cells: SpaceCells, dtype: type) -> Array:
     counts[:, 0] = 1
     runs = _runs_by_distance(cells, least)
     for column in np.flatnonzero((cells.lo < cells.hi).any(axis=0)):
-        fewer = np.hstack((0 * counts[:, :1], counts.cumsum(axis=1)))  # [:, d]: the ways with an excess below d
+        fewer = np.hstack((0 * counts[:, :1], counts.cumsum(axis=1)))  # [:, d] is the sum of counts[:, :d]
         counts = 0 * counts
         for a, b, each in runs[..., column, None]:
             window = fewer[rows, (extra - a + 1).clip(0)] - fewer[rows, (extra - b).clip(0)]
@@ -82,7 +83,10 @@ def cell_sizes(cells: SpaceCells, dtype: type) -> Array:
 
 
 def _runs_by_distance(cells: SpaceCells, least: Ints) -> Ints:
-    """(runs, 3, n, k): (a, b, count) for each run. It has `count` codes at each distance `least` + a to + b."""
+    """The runs of `code_runs` as triples (a, b, count), in an array of shape (runs, 3, cells, factors).
+
+    A run has `count` codes at each distance from the centre between `least + a` and `least + b`.
+    """
     whole = slice(None), slice(None)
     (start, end), (starts, ends) = code_runs(cells, whole, 0, 0), code_runs(cells, whole, 1, cells.far[:, None])
     starts, ends = np.vstack((start[1:2], starts)), np.vstack((end[1:2], ends))  # centre first

@@ -1,6 +1,6 @@
 """Limits on the work of listing states, since a tiny certificate can ask for a listing that takes years.
 
-Reaching a limit does not reject the certificate: a long search can write a true one that needs as much work.
+Reaching a limit does not reject the certificate: a long search can write a true certificate that needs as much work.
 """
 
 import math
@@ -12,12 +12,12 @@ from .cells import SpaceCells
 from .distances import added_distances, cell_sizes
 
 _FRUITLESS_BATCHES = 512  # the most batches in a row that may find no state of the scope
-_MOST_STATES = 10**9  # that are listed in one box
-_COUNTED_DISTANCES = 1 << 16  # only this many distances of a cell are counted, so that the count itself is quick
+_MOST_STATES = 10**9  # the most states that may be listed in one box
+_COUNTED_DISTANCES = 1 << 16  # a cell's size is estimated from only its nearest this many distances, to be quick
 
 
 class TooCostly(Exception):
-    """Neither confirmed nor rejected. The message says what the certificate asks for."""
+    """Checking would take too long, so the certificate is neither confirmed nor rejected. The message says why."""
 
 
 class ListingEffort:

@@ -1,6 +1,6 @@
 """The kernel's one way to load code on demand: `extras.fold` is the module `fold.py`, loaded when it is first named.
 
-So a check loads only what its claim, its networks and its hints use, and an assessor may skip the rest.
+So a check loads only what its claim, its networks and its hints use, and whoever audits that check may skip the rest.
 """
 
 # ruff: noqa: F401, I001

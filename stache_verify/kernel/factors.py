@@ -39,9 +39,9 @@ class Dimension:
     numbers: tuple[Fraction, ...] | None = None
     labels: tuple[str, ...] | None = None
     real: bool = False
-    measured: bool = False  # the user has said `real = true`
+    measured: bool = False  # the domain declares `real = true`, so the grid only samples a real quantity
     stepless: bool = False  # the user has given no step, so no claim may be about its grid
-    limits: tuple[Fraction, Fraction] | None = None  # a continuum's true range. Only misreadings lie past it
+    limits: tuple[Fraction, Fraction] | None = None  # after `continuum`: the range before tolerance widened it
 
     @cached_property
     def axis(self) -> Axis:
@@ -103,8 +103,8 @@ class Dimension:
     def continuum(self, tolerance: Fraction = Fraction(0), version: int = 2) -> Self:
         """The real factor that covers this one's range, and `tolerance` more at each end.
 
-        Its step is a power of ten over the grid's denominator, so that most thresholds that users write fall on a point
-        of the axis. It is the finest such step that leaves at most `_MOST_PIECES` intervals. In certificates of
+        Its step is a power of ten divided by the grid's denominator, so that most thresholds that users write fall on a
+        point of the axis. It is the finest such step that leaves at most `_MOST_PIECES` intervals. In certificates of
         `version` 1 the axis does not extend past the range, and is never coarser than the grid.
         """
         (first, last), margin = self.ends, tolerance if version > 1 else 0
@@ -122,7 +122,7 @@ class Dimension:
         return replace(self, size=size, low=low, step=step, numbers=None, real=True, limits=(first, last))
 
     def unrounded(self) -> Self:
-        """A real factor whose code is the value itself. It serves to build a graph that takes readings off the grid."""
+        """This factor with each value as its own code, for building a graph whose inputs need not lie on the grid."""
         return replace(self, size=3, low=Fraction(0), step=Fraction(RealAxis.codes_per_step), numbers=None, real=True)
 
     @cached_property

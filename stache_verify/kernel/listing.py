@@ -23,9 +23,9 @@ from .reading import require
 from .space import FactorProduct
 
 _FEW = 32  # an undecided box with at most this many states is cheaper to list than to split
-_BOXES = 1 << 13  # examined at a time
-_COUNTING_BATCHES = 1024  # added to the limit on fruitless batches for a count, which never yields a state
-_LARGEST_COUNT = 1 << 20  # the safeguard count is skipped if cells times distances exceeds this
+_BOXES = 1 << 13  # boxes examined at a time
+_COUNTING_BATCHES = 1024  # `count_states` never yields a state, so `ListingEffort` allows it this many more batches
+_LARGEST_COUNT = 1 << 20  # the safeguard count is skipped if (cells) * (distances in a cell) exceeds this
 
 
 class Scope(Protocol):
@@ -59,7 +59,7 @@ def states_in(cells: SpaceCells, scope: Scope, tick: Tick, patient: bool = True)
             if len(found := states[kept]):
                 effort.fruitless = 0
                 yield owners[kept], found
-            if number == 0:  # only after the first batch, since that may be enough to reject the certificate
+            if number == 0:  # check the cost only now, since the first batch may already refute the certificate
                 effort.require_listable(boxes)
 
 
@@ -129,7 +129,7 @@ def split_cells(cells: SpaceCells, columns: Ints, parts: int) -> SpaceCells:
 
 
 def _decided(cells: SpaceCells, scope: Scope, tick: Tick) -> Iterator[tuple[SpaceCells, bool]]:
-    """Disjoint cells that hold all the given cells' states of the scope, and whether they lie wholly in the scope."""
+    """Split the cells, dropping parts outside the scope. Yields (parts, whether they lie wholly in the scope)."""
     stack = [cells] if len(cells) else []
     while stack:
         tick()
@@ -150,7 +150,7 @@ def _decided(cells: SpaceCells, scope: Scope, tick: Tick) -> Iterator[tuple[Spac
 
 
 def _counted(cells: SpaceCells) -> Iterator[tuple[Ints, States]]:
-    """Batches of (owners, states) for every state of tightened cells. Their number is checked against a count."""
+    """Every state of some `tightened` cells, in batches of (owners, states), checked against `cell_sizes`."""
     listed = np.zeros(len(cells), np.int64)
     for rows, states in _written_out(cells):
         listed += np.bincount(rows, minlength=len(cells))

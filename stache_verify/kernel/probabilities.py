@@ -1,4 +1,4 @@
-"""What the floats of a transition table mean. This is part of the claim.
+"""What the floats of a transition table mean. A claim about a probability is about these exact values.
 
 A table says 0.33333333333333337 where it means a third, and 0.7 and 0.3 as floats do not sum to 1. Taken bit for bit,
 a coin that succeeds with probability 0.7 would violate `at_least = 0.7`.
@@ -17,8 +17,8 @@ READING = (
 )
 
 PRECISION = Fraction(1, 10**9)  # a probability is stated only if its certified bracket is no wider than this
-DENOMINATOR_BITS = 13_000  # Python reads and writes whole numbers of up to 4,300 digits
-ROUNDS = 250_000  # the most steps of `within` that are computed one by one
+DENOMINATOR_BITS = 13_000  # the most bits in a denominator: by default, Python prints at most 4,300 digits
+ROUNDS = 250_000  # the most time steps of a property's `within` that are computed one by one
 
 
 def meaning(probability: float) -> Fraction:

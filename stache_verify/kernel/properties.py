@@ -16,7 +16,7 @@ _MOST_STEPS = 10**18
 
 
 class StatedProperty:
-    """A parsed property. Its `condition` must hold eventually, or else always where its `premise` (`when`) holds."""
+    """A parsed property. Its `condition` must hold either `eventually`, or in every state that meets `premise`."""
 
     def __init__(self, world: World, stated: Any) -> None:
         require_meaning(stated)

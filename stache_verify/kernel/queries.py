@@ -1,4 +1,4 @@
-"""Asking about single states: what the policy and the dynamics are trusted to answer, and how a file writes that."""
+"""What the policy and the dynamics are trusted to answer about single states, and how a certificate writes those."""
 
 from collections.abc import Sequence
 from fractions import Fraction
@@ -45,18 +45,19 @@ class TrustedPolicy(TrustedGraph, Protocol):
         """The scores or controls for one reading, which may lie between the points of the grid, run alone."""
 
     def run(self, states: States) -> tuple[Ints, Floats | None]:
-        """As `run_between`, for states."""
+        """As `TrustedGraph.run_between`, but it takes codes in place of readings."""
 
     def run_with_memory(self, readings: Floats, memory: Floats) -> tuple[Ints, Floats | None, Floats]:
         """As `run_between`, with a row of memory for each reading. It also gives the next memory."""
 
     def graph_with_memory(self, factors: Sequence[Dimension]) -> Wiring:
-        """As `graph`, for a policy with memory. That is more features, and its next value is more outputs."""
+        """As `graph`, with the policy's memory as further inputs, and its next memory as further outputs."""
 
     def along(self, readings: Floats, episodes: list[list[int]]) -> "TrustedPolicy":
-        """The policy with its memory replayed along these rows, of which `episodes` lists each once.
+        """Replay a policy with memory along a log. `episodes` lists the rows of each episode, with every row once.
 
-        It takes readings with one more column: the number, from 1, of the row whose memory it is to have.
+        The policy that is returned takes readings with one more column: the number, from 1, of the row whose memory it
+        is to use.
         """
 
 

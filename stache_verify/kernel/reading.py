@@ -26,7 +26,7 @@ class Confirmed(NamedTuple):
 
 
 class About(float):
-    """A control as this machine computes it. It is compared with a tolerance, since machines round differently."""
+    """A control's value as computed here. A certificate's need only be close, since machines round differently."""
 
     def matches(self, stated: Any) -> bool:
         return type(stated) in (int, float) and abs(stated - self) <= 1e-4 * max(1, abs(self))

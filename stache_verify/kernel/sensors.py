@@ -2,7 +2,8 @@
 
 Two states are within reach if one may be misread as the other; the relation is symmetric. A sensor of a real quantity
 may be off by any amount up to its tolerance, even past the end of its range. Any other sensor is off by as many whole
-steps as fit in its tolerance, and stays in its range. This holds both for codes and for float readings.
+steps as fit in its tolerance, and stays in its range. These rules apply both to states given as codes and to float
+readings.
 """
 
 import math
@@ -22,7 +23,7 @@ from .language.conditions import Condition
 from .reading import Rejected, require
 from .space import FactorProduct
 
-_FEW_ERRORS = 128  # with more misreadings of a state, a listing that skips the invalid ones may be quicker
+_FEW_ERRORS = 128  # the most misreadings of a state to tabulate. Past that, listing only valid ones may be quicker
 
 
 class TooMany(Rejected):
@@ -34,7 +35,7 @@ class Sensors:
     space: FactorProduct
     reach: tuple[int, ...]  # the greatest error of each factor, as a distance between codes
     total: int  # the greatest sum of those errors
-    tolerance: tuple[tuple[int, Fraction], ...] = ()  # (column, amount in its own units), if made by `tolerating`
+    tolerance: tuple[tuple[int, Fraction], ...] = ()  # from `tolerating`: (column, tolerance in the factor's units)
 
     @staticmethod
     def within(space: FactorProduct, distance: int, frozen: Collection[int] = ()) -> "Sensors":
@@ -44,7 +45,10 @@ class Sensors:
 
     @staticmethod
     def tolerating(space: FactorProduct, tolerance: Mapping[int, Fraction]) -> "Sensors":
-        """For a property's `tolerance`: by column, in the factor's units (steps, for labels). All may err at once."""
+        """For a property's `tolerance`: each column may be off by its amount, and all of them at once.
+
+        An amount is in the factor's own units or, for a factor with labels, in steps.
+        """
         reach = [0] * len(space)
         for i, amount in tolerance.items():
             factor = space.factors[i]
@@ -55,7 +59,7 @@ class Sensors:
 
     @property
     def is_ball(self) -> bool:
-        """Whether `total` keeps the factors from all being off by their full reach, so that misreadings form no box."""
+        """Whether `total` is less than the sum of `reach`, so that a state's misreadings form a ball and not a box."""
         return self.total < sum(self.reach)
 
     def widen(self, lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
@@ -83,7 +87,7 @@ class Sensors:
         return distinct(np.concatenate(self.layers(ranks, range(len(self.space)), tick)))
 
     def layers(self, ranks: Ranks, columns: Iterable[int], tick: Tick, most: float = math.inf) -> list[Ranks]:
-        """The states within reach of these if only `columns` are misread. Layer d has those that need d of `total`.
+        """The states within reach of `ranks` if only `columns` are misread. Layer d has those at distance d.
 
         Unless `is_ball`, the total limits nothing, and there is just one layer. Raises TooMany past `most` states.
         """
@@ -123,9 +127,10 @@ class Sensors:
 
     @cached_property
     def _few_errors(self) -> Ints | None:
-        """What each misreading adds to the codes, as listed around one state that is far enough from every end.
+        """The offsets from a state's codes to each of its misreadings, as found around a state far from every edge.
 
-        None if there are many misreadings, if no state is that far from the ends, or if a label may be misread.
+        None if there are over `_FEW_ERRORS`, if no state is far enough from the edges, or if a categorical factor may
+        be misread.
         """
         space, centre = self.space, np.array(self.reach)
         if (centre > (space.sizes - 1) // 2).any() or centre[space.categorical].any():
@@ -140,12 +145,12 @@ class Sensors:
         for owners, seen in extras.listing.states_in(cells, scope, tick):
             if not self.space.cyclic.any():
                 yield owners, seen
-            elif (kept := self.reaches(seen, states[owners])).any():  # `widen` may take a cyclic factor whole
+            elif (kept := self.reaches(seen, states[owners])).any():  # `widen` overshoots on a cyclic factor
                 yield owners[kept], seen[kept]
 
     # The methods below work on readings, which are floats in the factors' own units. A misreading is then a reading
-    # plus a move, which has a number for each of `columns`. For a real sensor that is a multiple of its tolerance, from
-    # -1 to 1. For any other it is a number of steps.
+    # plus a move, which has a number for each of `columns`. For a sensor of a real quantity, the number is a fraction
+    # of its tolerance, from -1 to 1. For any other sensor it is a number of steps.
 
     @cached_property
     def columns(self) -> list[int]:
@@ -167,7 +172,7 @@ class Sensors:
         """The least and the greatest move of each sensor from each reading."""
         ends = np.array([self.space.factors[column].ends for column in self.columns], float).reshape(-1, 2).T
         first, last = ((end - readings[:, self.columns]) / np.where(self.whole, self.units, 1) for end in ends)
-        # Not `self.reach`, which ends at the length of the range: a reading past the range can move further than that.
+        # `self.reach` is capped at the length of the range, and a reading outside the range can move further than that.
         reach = np.array([reach_of(self.space.factors[i], amount) for i, amount in self.tolerance], float)
         low, high = np.ceil(first).clip(-reach, 0), np.floor(last).clip(0, reach)
         return np.where(self.whole, low, -1.0), np.where(self.whole, high, 1.0)

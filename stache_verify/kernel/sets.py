@@ -23,7 +23,7 @@ class StateSet:
         require(fits and sum(packed) <= space.size, f"{what} is not a set of states")
         self.size: int = sum(packed[1::2])
         require(self.size <= MOST_LISTED_STATES, f"{what} has over {MOST_LISTED_STATES:,} states")
-        # For each run: the ranks skipped before it, and the states before it and up to its end.
+        # Running totals, by run: the ranks skipped before it, and the set's states before it and up to its end.
         skips = [*packed[::2], space.size - sum(packed)]  # an empty run comes last
         self._skipped: Ranks = np.cumsum(np.array(skips, space.rank_type))
         self._after = np.cumsum(np.array([*packed[1::2], 0], np.int64))
@@ -31,7 +31,7 @@ class StateSet:
         self._ends = self._skipped + self._after
 
     def batches(self) -> Iterator[tuple[Ints, Ranks]]:
-        """(numbers, ranks), in order."""
+        """The set's states in order, as batches of (their numbers within the set, their ranks)."""
         for start in range(0, self.size, BATCH):
             numbers = np.arange(start, min(start + BATCH, self.size))
             yield numbers, self._skipped[np.searchsorted(self._after, numbers, "right")] + numbers

@@ -61,7 +61,7 @@ class FactorProduct:
         return Condition.parse(text, what, self.factors, self.shorthands, heads, controls)
 
     def true_states(self) -> Condition:
-        """The states that can occur: valid, and within each real factor's range. Only misreadings lie past it."""
+        """The states that can occur: valid, and within each real factor's own range, which only misreadings leave."""
         return self._true_states
 
     @cached_property
@@ -89,7 +89,7 @@ class FactorProduct:
         return type(self)([f.unrounded() if every or f.fractional else f for f in self.factors], None, {})
 
     def column(self, name: str) -> int:
-        """A property may name a factor in any letter case, where that leaves no doubt."""
+        """The column of the factor with this name. Letter case is ignored if only one factor then matches."""
         if name in self.names:
             return self.names.index(name)
         folded = [known.casefold() for known in self.names]
@@ -116,7 +116,7 @@ class FactorProduct:
         return np.array([f.fixed for f in self.factors]), np.array([float(f.low) for f in self.factors if f.fixed])
 
     def closure(self, lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
-        """Boxes of codes, with each open end on a real axis moved out to its point."""
+        """The boxes, extended to include their end points wherever they end in an open interval of a real axis."""
         if not self.has_reals:
             return lo, hi
         first, last = RealAxis.closure(lo, hi)

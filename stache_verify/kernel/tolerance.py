@@ -21,7 +21,7 @@ def control_moves(amounts: Sequence[Fraction], old: Outputs, new: Outputs) -> In
     """The move of each row, exactly. `amounts` say how far each control may differ."""
 
     def beyond(rows: Ints, both: Outputs) -> tuple[Mask, Mask]:
-        """(must, may), with a column for each control's fall and one for its rise."""
+        """Whether each control surely, and whether it possibly, passes its tolerance: a column for each move."""
         found = [
             both.signs({control: -way, len(amounts) + control: way}, (-amount.numerator, -amount.numerator))
             for control, amount in enumerate(amounts)

@@ -1,4 +1,4 @@
-"""What the kernel is given besides the certificate. It has to trust these, and nothing else."""
+"""What the kernel is given besides the certificate: the policies and the dynamics. It trusts only these."""
 
 import math
 from collections.abc import Sequence
@@ -25,17 +25,19 @@ class TrustedGraph(Protocol):
     pinned: bool  # whether the hash covers all that decides an action
     action_count: int | None
     score_sign: int  # -1 if the policy's own scores are the negatives of its graph's outputs
-    history: Json | None  # for a policy with memory: the rows after which that is held, a column for each factor
-    first_memory: Floats | None  # for one whose memory is not held. The methods that take no memory then raise
+    # For a policy whose memory is held fixed: the readings that led to that memory, with a column for each factor.
+    history: Json | None
+    # For a policy whose memory is not held fixed: its initial memory. Methods that are given no memory then raise.
+    first_memory: Floats | None
 
     def run_between(self, readings: Floats) -> tuple[Ints, Floats | None]:
-        """One batch through the user's own runtime: its actions, and the graph's outputs."""
+        """Run one batch in the user's own runtime: (its actions, its values for the graph's outputs, if any)."""
 
     def graph(self, factors: Sequence[Dimension]) -> Wiring:
         """The policy as a graph from the codes of these factors to the outputs. Raises Rejected if it has none.
 
-        The action is the one with the highest output, and in a tie the first of those. For a plant with parameters,
-        those follow the factors, both here and in readings.
+        The action is the one with the highest output, and in a tie the first of those. If a plant has parameters, they
+        come after the factors, both here and in readings.
         """
 
 
@@ -61,7 +63,7 @@ class World:
         actions = None if self.controls else domain["actions"] or policies[0].action_count
         self.named_heads = list_of(actions, dict)
         heads: Any = actions if self.named_heads else [{"head": "action", "actions": actions}]
-        # A plain action is one head. There is none if it is not known how many actions there are.
+        # A plain action is one head. `heads` is empty for a controller, or if the number of actions is not known.
         self.heads = [_head(head["head"], head["actions"]) for head in heads if actions]
         self.sizes = [head.size for head in self.heads]
         self.action_count = math.prod(self.sizes) if self.heads else None

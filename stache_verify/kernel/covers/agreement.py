@@ -1,7 +1,8 @@
 """Step 7: bounds are about the graph, so the user's own runtime is compared with the graph.
 
 This is a test and not a proof. Its states are drawn with a fixed seed, and all lie in the claim's scope. Each answer
-must fit the graph's bounds in its state, which tests both the reading of the network and the rules of the bounds.
+must fit the graph's bounds in its state, which tests both the network's translation into a graph and the code that
+bounds it.
 """
 
 from dataclasses import replace
@@ -19,13 +20,13 @@ from ..reading import RuntimeMismatch
 from ..space import FactorProduct
 from ..world import World
 
-_CELLS = 32  # of each of three sorts: those with the smallest margins, the largest cells, and random ones
-_CORNERS = 256  # of the box around all cells
-DRAWS = 48  # corners, and as many inner states, from each sort of cell
-ALONE = 4  # states that are also run one by one
-_BOUNDED_VALUES = 1 << 16  # about this many values of a graph's nodes are bounded, if the states have so many
-_HELD_VALUES = 1 << 20  # the most that are held at once
-_SOFTMAX = 2.0**-15  # more than a float32 softmax can move a probability, or close a lead
+_CELLS = 32  # cells sampled from each of three groups: those proved most narrowly, the largest, and random ones
+_CORNERS = 256  # corners sampled from the box around all cells
+DRAWS = 48  # corners, and as many inner states, sampled from each group of cells
+ALONE = 4  # how many sampled states are also run one by one
+_BOUNDED_VALUES = 1 << 16  # `quick_ranges` computes true bounds for about this many node values (states * neurons)
+_HELD_VALUES = 1 << 20  # the most node values that are held in memory at once
+_SOFTMAX = 2.0**-15  # more than a float32 softmax can move a probability, or shrink the gap between two scores
 
 
 def compare_with_runtime(
@@ -37,7 +38,7 @@ def compare_with_runtime(
 ) -> None:
     """Raise RuntimeMismatch if the policy's answer in a sampled state does not fit the graph's bounds there.
 
-    `cells` are the bounded cells, in rising order of their margins.
+    `cells` are the bounded cells, sorted so that those whose claims were proved most narrowly come first.
     """
     if not len(cells) or not len(states := _sample(cells, scope, world.tick)):
         return
@@ -62,9 +63,10 @@ def agrees(world: World, graph: Wiring, low: Floats, high: Floats, actions: Ints
 
 
 def quick_ranges(graph: Wiring, states: Array) -> Floats:
-    """(2, states, outputs): the graph's bounds or, since those are slow in a large graph, ranges within them.
+    """Low and high ends for the outputs at each state, as an array of shape (2, states, outputs).
 
-    Such a range is the graph's value, give or take the rounding of its last step alone.
+    Bounds are slow in a large graph, so only some states get them. The others get a narrower range: the graph's value,
+    give or take the rounding of its last step alone.
     """
     network, ranges = graph.network, np.empty((2, len(states), graph.network.width))
     values_each = sum(node.width for node in network.nodes)
@@ -83,7 +85,7 @@ def quick_ranges(graph: Wiring, states: Array) -> Floats:
 def fitting(
     world: World, graph: Wiring, states: Array, low: Floats, high: Floats, actions: Ints, scores: Floats | None
 ) -> Mask:
-    """Whether each answer fits these `quick_ranges`, or else the graph's bounds."""
+    """Whether each answer fits its `quick_ranges`, `low` to `high`, or failing that the graph's true bounds."""
     fits = agrees(world, graph, low, high, actions, scores) & np.isfinite([low, high]).all(axis=(0, 2))
     if len(rest := np.flatnonzero(~fits)):
         own = None if scores is None else scores[rest]
@@ -110,7 +112,7 @@ def _may_score(graph: Wiring, low: Floats, high: Floats, scores: Floats) -> Mask
 
 
 def _sample(cells: SpaceCells, scope: "extras.listing.Scope", tick: Tick) -> States:
-    """States of the scope to test: corners of the box around all cells, then corners and inner states of some."""
+    """The states to test: corners of the box around all cells, then corners and inner states of a few cells."""
     random = np.random.default_rng(0)
     largest = np.argsort(-np.log2(cells.hi - cells.lo + 1.0).sum(axis=1), kind="stable")
     chosen = [np.arange(len(cells)), largest, random.permutation(len(cells))]

@@ -9,7 +9,7 @@ from ..space import FactorProduct
 
 
 class BadStates:
-    """`bad` is a condition on a true state and on the policy's answer. `seen_states.py` adds sensor error."""
+    """`bad` says that a true state and the policy's answer break the property. `seen_states.py` adds sensor error."""
 
     def __init__(self, space: FactorProduct, bad: Condition) -> None:
         self.space, self.bad = space, space.true_states() & bad
@@ -19,11 +19,11 @@ class BadStates:
         self.reach = (0,) * len(space)  # how many codes each sensor may be off
 
     def near(self, lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
-        """Boxes that hold every true state which may be seen in these boxes."""
+        """For each box of seen states, a box that holds every true state which may be seen as one of them."""
         return lo.clip(*self.true_ranges), hi.clip(*self.true_ranges)
 
     def true_boxes(self, lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
-        """As `near`, but they need hold only the true states that could be bad."""
+        """As `near`, but the boxes need hold only the true states that could be bad."""
         return self.near(lo, hi)
 
 

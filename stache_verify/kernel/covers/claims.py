@@ -24,15 +24,15 @@ class Obligations(NamedTuple):
 
     wiring: Wiring
     claims: Claims
-    leads: Mask  # the claims that one score beats another
-    joined: Mask | None = None  # the claims that form a clause with the one before: at each state, one of them holds
+    leads: Mask  # which claims say that one action's score beats another's
+    joined: Mask | None = None  # which claims are joined to the one before by "or", forming a clause
 
     @staticmethod
     def linear(wiring: Wiring, claims: Claims) -> "Obligations":
         return Obligations(wiring, claims, np.zeros(len(claims.rows), bool))
 
     def plus(self, claims: Claims, joined: Mask | None = None) -> "Obligations":
-        """With further claims, none of which is about a lead."""
+        """These obligations and further claims, none of which says that one action's score beats another's."""
         none = np.zeros(len(claims.rows), bool)
         earlier = np.zeros_like(self.leads) if self.joined is None else self.joined
         joined = np.append(earlier, none if joined is None else joined)
@@ -46,7 +46,7 @@ def flattened(listed: Listed) -> tuple[Ints, Ints]:
 
 
 def contenders(heads: Sequence[int], listed: Listed) -> tuple[Mask, Ints]:
-    """Two arrays of shape (cells, scores): whether each action may be taken, and the leader of that action's head.
+    """Two (cells, actions) arrays: whether each action may be taken, and the leader of that action's head.
 
     A head's leader is the first of its actions that the cell lists. If the cell lists none, any of them may be taken.
     """

@@ -21,11 +21,11 @@ from .agreement import compare_with_runtime
 from .claims import Listed, Obligations
 from .leaves import read_tree
 
-_BOXES = 1 << 13  # outside cells that are examined at a time
+_BOXES = 1 << 13  # how many cells marked `outside` are examined at a time
 
 
 class CoverRule(Protocol):
-    """What a kind of claim demands of a cover. Any method raises Rejected if it is shown something that refutes it.
+    """What one kind of claim needs of a cover. Its methods raise Rejected if they meet anything that refutes the claim.
 
     A claim that allows queried cells has a `listed.QueryRule`.
     """
@@ -58,7 +58,7 @@ class Cover:
             extras.listed.confirm_queried(self, rule)
 
     def _confirm_outside(self) -> None:
-        """No such cell has a state of the scope: by its proof by cases if it has one, by intervals, or by listing."""
+        """Check that no `outside` cell has a state of the scope: by its proof by cases, by intervals, or by listing."""
         cells, entries = self.leaves["outside"]
         argued = np.array([bool(entry.hints) for entry in entries], bool)
         for row in np.flatnonzero(argued).tolist():
@@ -95,7 +95,7 @@ class Cover:
             compare_with_runtime(self.world, policy, graph, tightest_first, self.scope)
 
     def _margins(self, cells: SpaceCells, due: Obligations, hints: list[Json]) -> Floats:
-        """Step 6: require that every claim holds, and return the margin of each."""
+        """Step 6: require that every claim holds, and return each one's margin: how far above 0 its bound is."""
         world, sets = self.world, inputs_of(due.wiring, cells)
         found = margins(sets, due.claims, due.leads, hints, world.tick, world.each, world.ledger, due.joined)
         fault = "the network's bounds do not rule out the other outcomes in a cell marked bounded"

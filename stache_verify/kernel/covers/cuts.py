@@ -24,7 +24,7 @@ from .leaves import cells_of, leaves_of
 from .slabs import MOST_LEVELS, Slab, volumes_between
 from .splits import Entry
 
-_SLABS = 8192  # counted at a time
+_SLABS = 8192  # slabs whose states are counted at a time
 
 
 class Cuts:
@@ -32,8 +32,8 @@ class Cuts:
 
     For each leaf, `volumes` is an upper bound on its number of states in the scope. `counts[kind]` is the number of its
     states that are known to be unmarked (kind 0) or marked (kind 1), provided that they are in the scope. In a leaf
-    that is `sure`, all counted states are. For each slab, `rows` gives its leaf, `ends` its first and last level,
-    `kinds` its kind and `amounts` its volume.
+    that is `sure`, all counted states are in the scope. For each slab, `rows` gives its leaf, `ends` its first and last
+    level, `kinds` its kind and `amounts` its volume.
     """
 
     @uncollected()
@@ -106,7 +106,8 @@ class Cuts:
     def confirm(self, slabs: Ints, *rules: CoverRule, seen: SpaceCells | None = None, shifts: Any = None) -> None:
         """Check by bounds that these slabs satisfy the rule. `Slab.seen_from` explains `seen` and `shifts`.
 
-        There may be a rule for each kind of slab, if the two turn a slab's lists into the same claims.
+        `rules` is one rule, or one for each kind of slab. Two rules must give the same linear claims, since only the
+        first is asked for those.
         """
         if not len(slabs):
             return
@@ -145,6 +146,6 @@ def _all_whole(lists: list[Any]) -> bool:
 
 
 def _table(lists: list[Any], width: int) -> Ints:
-    """Lists of `width` whole numbers, as the rows of an array. A huge one becomes one that is still too large."""
+    """Lists of `width` whole numbers, as an array's rows. Huge numbers are clipped, but stay out of range."""
     require(_all_whole(lists) and set(map(len, lists)) <= {width}, "a cut cell is malformed")
     return np.array(lists, object).clip(-2 * MOST_LEVELS, 2 * MOST_LEVELS).astype(np.int64).reshape(-1, width)

@@ -23,9 +23,9 @@ def with_codes(graph: Wiring, divisors: Mapping[int, int]) -> Wiring:
 
 
 def state_terms(signs: SignClaims, form: LinearForm, sign: int, seen: Boxes, true: Boxes) -> tuple[Floats, Array]:
-    """A lower bound on sign * form.offset in each box: its weights on the extra outputs, and a whole constant.
+    """A lower bound on sign * form.offset per box: (weights on the outputs of `with_codes`, a whole constant).
 
-    The weights are already divided by the form's scale, and the constant is not.
+    The weights are already divided by `signs.scale(form)`, and the constant is not.
     """
     rest, scale = span(form.rest, *true), signs.scale(form)
     weights = np.zeros((len(seen[0]), len(signs.divisors)))

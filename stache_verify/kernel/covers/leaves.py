@@ -14,13 +14,13 @@ from .splits import Entry, LeafBox, walk
 
 class Leaf(NamedTuple):
     part: LeafBox
-    lists: list[list[int]]  # the outcomes in a queried cell, or what bounds show in a bounded one
+    lists: list[list[int]]  # if queried, each policy's outcomes. If bounded, what bounds show, such as actions
     reach: int  # of a bounded cell: the distance from the centre up to which its bounds are claimed
     hints: Json
 
 
 class Leaves(NamedTuple):
-    """The leaves that have the same one of the `REASONS`. A cell's owner is its index in `entries`."""
+    """All the leaves with one of the `REASONS`. `cells.owners` gives each cell's index in `entries`."""
 
     cells: SpaceCells
     entries: list[Leaf]

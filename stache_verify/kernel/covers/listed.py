@@ -25,7 +25,7 @@ class QueryRule(CoverRule, Protocol):
         """What each policy does in each state, as small whole numbers such as actions, of shape (states, policies)."""
 
     def queried(self, states: States, outcomes: Ints) -> None:
-        """Take in the outcomes of a batch. Each state of the scope in a queried cell is passed exactly once."""
+        """Record or check the outcomes of a batch. Each state of the scope in a queried cell is passed exactly once."""
 
 
 def _states_in(cover: Cover, cells: SpaceCells) -> Iterator[tuple[Ints, States]]:

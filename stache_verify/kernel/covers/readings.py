@@ -1,4 +1,4 @@
-"""Step 7, at readings that lie on no axis: those of a plant, and the misread rows of a log."""
+"""Step 7: compare the runtime with the graph at float readings, such as a plant's states or a log's misread rows."""
 
 import numpy as np
 
@@ -21,7 +21,7 @@ def compare_on_readings(world: World, graph: Wiring, readings: Floats, codes: Fl
             (low, high), answers = ranges[:, rows], world.policies[0].run_between(readings[rows])
             fits = fitting(world, graph, codes[rows], low, high, *answers)
         if not fits.all():
-            pairs = zip(world.space.names, readings[rows[fits.argmin()]], strict=False)  # without parameters
+            pairs = zip(world.space.names, readings[rows[fits.argmin()]], strict=False)  # drops plant parameters
             state = ",".join(f"{name}={value:.9g}" for name, value in pairs)
             raise RuntimeMismatch(f"at {state} the policy does not run as its weights say")
 

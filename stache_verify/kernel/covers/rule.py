@@ -20,7 +20,7 @@ from .claims import Listed, Obligations, contenders, leading
 from .cover import Cover
 from .signs import SignClaims
 
-_CELLS = 1024  # judged at a time, since each form that they need has its signs in every one of them
+_CELLS = 1024  # cells judged at a time, which limits the memory for the signs of all linear forms in each cell
 
 
 class NothingBad:
@@ -46,8 +46,8 @@ class NothingBad:
             return [leading(self.world.sizes, listed[0], graphs[0])]
         signs = self._signs(graphs[0])
         due = leading(self.world.sizes, listed[0], signs.wiring).plus(*signs.listed(cells.lo, cells.hi, listed[1]))
-        # A cell may have no claim, if the limits of a final clip suffice. It gets the claim 1 > 0, whose bound fails if
-        # anything in the network may overflow.
+        # A cell needs no claim if the limits of the network's final clip already prove the property. It then gets the
+        # claim 1 > 0, whose bound fails if anything in the network may overflow.
         rows = np.setdiff1d(np.arange(len(cells)), due.claims.rows)
         return [due.plus(Claims(rows, np.zeros((len(rows), signs.wiring.network.width)), np.ones(len(rows))))]
 

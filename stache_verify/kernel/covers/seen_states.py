@@ -23,7 +23,7 @@ from .bad_states import BadStates
 
 
 class SeenStates(BadStates):
-    """A `listing.Scope`. The policy's answer, of which `bad` speaks, is that in the seen state."""
+    """The seen states to examine, as a `listing.Scope`. `bad` is about a true state and the answer in the seen one."""
 
     def __init__(self, bad: Condition, noise: Sensors) -> None:
         super().__init__(noise.space, bad)
@@ -78,9 +78,10 @@ class SeenStates(BadStates):
         return kept
 
     def _within_total(self, states: States) -> Mask:
-        """Whether a lower bound on each seen state's distance from every possibly bad state is within the total.
+        """Whether each seen state may lie within the distance `noise.total` of a true state that could be bad.
 
-        Distance adds up over the groups. A factor in no group adds at least its distance from the box `hull`.
+        A lower bound on that distance is summed over `groups` (see `sight.py`). A factor in no group adds at least its
+        distance from the box `hull`.
         """
         used = sum(group.distances(states) for group in self.groups)
         if self.noise.is_ball:
@@ -89,7 +90,7 @@ class SeenStates(BadStates):
         return np.asarray(used <= self.noise.total)
 
     def suspects(self, seen: States, actions: Ints) -> Iterator[tuple[int, States]]:
-        """By action, the seen grid states that may make a true state bad. Without noise, exactly those that do."""
+        """Pairs (action, seen grid states in which it may make a true state bad). Without noise, it surely does."""
         cases = self.bad.case_of(actions)
         for action in distinct(cases).tolist():
             states, bad = seen[cases == action], self.given(action)
@@ -103,7 +104,7 @@ class SeenStates(BadStates):
         return np.concatenate([near[:0], *(part[bad.holds(self.space.unrank(part))] for part in batches(near))])
 
     def broken(self, seen: States, actions: Ints, outputs: Outputs, tick: Tick) -> Iterator[tuple[States, States]]:
-        """Batches of (bad true grid states, the seen states that make them so), for a `bad` that compares outputs."""
+        """If `bad` compares scores or controls: batches of (bad true grid states, the seen states that cause that)."""
         rows = np.flatnonzero(answered(self.bad, *self.near(seen, seen), actions, outputs)[1])
         for places, true in self.noise.around(seen[rows], tick):
             own = rows[places]

@@ -18,7 +18,7 @@ from ..sensors import Sensors
 from ..world import World
 from .splits import Entry
 
-_MOST_LISTED = 1 << 25  # entries in one group's table
+_MOST_LISTED = 1 << 25  # the most entries in one group's table
 
 
 class Group:

@@ -1,8 +1,9 @@
 """Step 9: the linear claims that fix the sign of one of a property's linear forms throughout a cell.
 
 A form (see `language/linear_forms.py`) depends on the true state and on the outputs in the seen one, so its claim must
-hold for every such pair. A bounded cell lists i if form i is positive throughout, and -i if it is negative.
-Each 0 in that list starts a clause, which runs to the next 0: at every such pair, at least one of its signs holds.
+hold for every pair of a true and a seen state. Forms are numbered from 1. A bounded cell lists i if form i is positive
+throughout, and -i if it is negative. Each 0 in that list starts a clause, which runs to the next 0: at every such pair,
+at least one of its signs holds.
 """
 
 import numpy as np
@@ -21,15 +22,16 @@ from .claims import Listed, flattened
 
 Boxes = tuple[Ints, Ints]
 
-_MOST_COPIES = 4096  # of one cell, on average, in going through its clauses
-_DECISIVE = 2**200  # constants are clipped to this. No weight exceeds 1, so one this large decides a claim alone
+_MOST_COPIES = 4096  # the most copies of a cell, on average, that `allow` may make to try out its clauses' signs
+_DECISIVE = 2**200  # a claim's constant is clipped to this, which outweighs all its other terms, as no weight exceeds 1
 
 
 class SignClaims:
-    """The claims are about `wiring`: the policy's graph, with an extra output for each linear factor in a form.
+    """Builds the claims about signs. They are about `wiring`: the policy's graph, with some outputs added.
 
-    That output is the factor's code divided by its entry in `divisors`. A bound can then use how the factor and the
-    policy's outputs vary together, instead of taking each at its worst.
+    Each factor that enters both a form and the network linearly gets an output: its code divided by its entry in
+    `divisors`. A bound can then use how the factor and the policy's outputs vary together, instead of taking each at
+    its worst.
     """
 
     def __init__(self, scope: BadStates, graph: Wiring, score_sign: int) -> None:
@@ -39,7 +41,7 @@ class SignClaims:
         self.wiring = extras.factor_terms.with_codes(graph, self.divisors) if self.divisors else graph
 
     def listed(self, lo: Ints, hi: Ints, listed: Listed) -> tuple[Claims, Mask]:
-        """For boxes of seen states, the claims that they list, and which are in one clause with the claim before."""
+        """The claims that boxes of seen states list, and a mask of those that share a clause with the claim before."""
         (rows, numbers, clauses), (first, last) = self._read(listed), self.scope.true_boxes(lo, hi)
         weights, constants = np.zeros((len(rows), self.wiring.network.width)), np.zeros(len(rows))
         for number, places in grouped(numbers):
@@ -63,7 +65,8 @@ class SignClaims:
         alone, owners = clauses == 0, rows[clauses == 0]
         shown = {number: owners[places] for number, places in grouped(numbers[alone])}
         number_of = {form: number for number, form in enumerate(self.forms, 1)}
-        copies, taken = np.arange(len(lo)), np.zeros((len(lo), 0), np.int64)  # each copy's box, and its clauses' signs
+        # For each copy: its box, and the sign that it takes from each clause so far.
+        copies, taken = np.arange(len(lo)), np.zeros((len(lo), 0), np.int64)
 
         def signs(form: LinearForm) -> Signs:
             ends = np.array(self.by_clip(form, true))
@@ -85,7 +88,7 @@ class SignClaims:
         return False
 
     def by_clip(self, form: LinearForm, true: Boxes) -> Signs:
-        """The signs that the limits of a final clip leave possible for the form.
+        """The least and greatest sign that the form can have, given only the limits of the network's final clip.
 
         This can show that an output never passes a limit which it does reach. A bound cannot, since its claims are
         strict.
@@ -117,7 +120,7 @@ class SignClaims:
         return weights, divided(least, scale)
 
     def _read(self, listed: Listed) -> tuple[Ints, Ints, Ints]:
-        """Each listed sign's cell, its number, and its clause within the cell: 0 if it stands alone."""
+        """For each listed sign: (its cell, its signed form number, its clause in that cell or 0 if it is in none)."""
         rows, numbers = flattened(listed)
         known = (-len(self.forms) <= numbers) & (numbers <= len(self.forms))
         require(known.all(), "a cell lists the sign of an unknown form")

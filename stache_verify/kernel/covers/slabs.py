@@ -18,14 +18,15 @@ from ..network.wiring import Wiring
 from ..space import FactorProduct
 
 MOST_LEVELS = 4096
-_EXACT, _KEPT_BITS = 2**53, 26  # float64 holds every whole number up to _EXACT
-_COUNTS = 2**17  # about this many levels are counted at a time
-_LONG = 6000  # with more products than this in a row, one call for each row is quicker
+# Float64 holds every whole number up to _EXACT. Larger counts are cut to _KEPT_BITS bits before they are multiplied.
+_EXACT, _KEPT_BITS = 2**53, 26
+_COUNTS = 2**17  # boxes are counted in batches with about this many levels in all
+_LONG = 6000  # if convolving one row takes more multiplications than this, `np.convolve` on each row is quicker
 _SPARE = 2.0**-20  # in levels: far more than float64 can lose in placing a slab's two sides
 
 
 def origins_and_widths(space: FactorProduct, lo: Ints, hi: Ints, spans: Ints) -> tuple[Ints, Ints]:
-    """For each box and factor: the code at which u is 0, and the width in codes."""
+    """For each box and factor: the code at the end from which the level is measured, and the width in codes."""
     lo, hi = space.closure(lo, hi)
     return np.where(spans > 0, lo, hi), np.maximum(hi - lo + ~space.reals, 1)
 
@@ -39,14 +40,14 @@ def levels(space: FactorProduct, lo: Ints, hi: Ints, spans: Ints, states: States
 def volumes_between(lengths: Ints, spans: Ints, real: Mask, boxes: Ints, ends: Ints) -> Array:
     """For each slab, the volume of the box `boxes[i]` from the level `ends[i, 0]` to `ends[i, 1]`, as a Python integer.
 
-    The factors' own counts by level are convolved. The result is exact up to 2^53 grid states. Past that, low bits are
-    dropped, so a volume can only come out too small.
+    It convolves, over the factors, the number of values that add each amount to the level. The result is exact up to
+    2^53 grid states. Past that, low bits are dropped, so a volume can only come out too small.
     """
     used, boxes = np.unique(boxes, return_inverse=True)
     lengths, spans, volumes = lengths[used], np.abs(spans[used]), np.empty(len(ends), object)
     units = np.where(spans > 0, 1, lengths).astype(object).prod(axis=1)
     lengths = np.where(spans > 0, lengths, 1)
-    # Where nothing is dropped, any order gives the same result. Small spans first is the quickest.
+    # Where no bits are dropped, the order of the factors does not change the result. Small spans first is the quickest.
     exact = lengths.prod(axis=1, dtype=float) < _EXACT / 2
     order = np.where(exact[:, None], np.argsort(spans, axis=1), np.arange(spans.shape[1]))
     factors = np.take_along_axis(np.stack(np.broadcast_arrays(lengths, spans, real)), order[None], axis=2)
@@ -60,7 +61,7 @@ def volumes_between(lengths: Ints, spans: Ints, real: Mask, boxes: Ints, ends: I
 
 
 def _between(factors: Ints, boxes: Ints, ends: Ints) -> tuple[Floats, Ints]:
-    """How many states each slab has, and for each box how many low bits that count lacks."""
+    """The number of states in each slab, and for each box how many low bits were dropped from its slabs' numbers."""
     tops = factors[1].cumsum(axis=1).max(axis=0)
     counts: Floats = np.ones((factors.shape[1], 1))
     own = counts
@@ -74,8 +75,8 @@ def _between(factors: Ints, boxes: Ints, ends: Ints) -> tuple[Floats, Ints]:
             counts, own, dropped = counts // 2.0 ** ours[:, None], own // 2.0 ** its[:, None], dropped + ours + its
             most, length = most >> ours, length >> its
         most = most * length
-    # The last convolution is needed only at the ends. In a window, entry i has the states of the other factors that lie
-    # below a limit when the last factor adds i levels.
+    # The convolution with the last factor is needed only at the two ends of each slab. Entry i of an end's window
+    # counts the choices of the other factors that keep the level below that end if the last factor adds i to it.
     width, top = own.shape[1], counts.shape[1] + own.shape[1] - 1
     below = np.pad(counts, ((0, 0), (width, width - 1))).cumsum(axis=1)
     windows, limits = sliding_window_view(below, width, axis=1)[:, :, ::-1], np.add(ends, (0, 1)).clip(0, top)
@@ -92,7 +93,7 @@ def _counts_by_level(length: Ints, span: Ints, real: Ints) -> Floats:
 
 
 def _convolved(first: Floats, second: Floats) -> Floats:
-    """Row by row. Every product and sum is a whole number that float64 holds, so the result is exact."""
+    """Convolve row by row. Every product and sum is a whole number that float64 holds, so the result is exact."""
     short, long = sorted((first, second), key=lambda counts: counts.shape[1])
     if short.shape[1] * long.shape[1] > _LONG:
         return np.array(list(map(np.convolve, long, short)))
@@ -112,7 +113,7 @@ class Slab(Box):
 
     @staticmethod
     def seen_from(wiring: Wiring, true: SpaceCells, spans: Ints, ends: Ints, seen: SpaceCells, shifts: Ints) -> "Slab":
-        """A slab around what the policy may see in `seen`, if the true state is in the levels `ends` of `true`.
+        """A slab of the box `seen`, with all that may be seen if the true state is at the levels `ends` of `true`.
 
         A seen code is the true one plus a shift from shifts[0] to shifts[1]. Without its rounding down, the level would
         be linear in the codes, and higher by less than 1 for each factor. The slab's upper side allows for that.
@@ -126,10 +127,11 @@ class Slab(Box):
         return Slab(wiring, box.lo, box.hi, box.anchor, rates[:, wiring.linear], least, most)
 
     def fall(self, rows: Ints, coefficients: Floats) -> Floats:
-        """The least of three upper bounds: that for the box, and those for the box cut by each side of the slab.
+        """A bound on how far each linear function can fall in its slab, from its value at the anchor.
 
-        With one side it is a knapsack problem. Start at the corner furthest from that side: each factor's move from
-        there gains some fall, and uses up some of the room to the side.
+        It is the least of three bounds: for the whole box, and for the box cut by each side of the slab. With one side
+        it is a knapsack problem. Start at the corner furthest from that side: each factor's move from there lowers the
+        function, and uses up some of the room to the side.
         """
         linear, drops = len(self.wiring.linear), self.drops(rows, coefficients)
         slopes, rates, down, up = coefficients[:, :linear], self.rates[rows], self.down[rows], self.up[rows]

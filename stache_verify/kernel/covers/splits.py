@@ -16,7 +16,7 @@ Entry = list[Any]  # a keyword such as "split" or "bounded", then its arguments
 
 
 class LeafBox(NamedTuple):
-    """The first and last codes of a box, and the root that it is a part of."""
+    """The first and last codes of a box, and the index of the root box that it was split from."""
 
     lo: list[int]
     hi: list[int]

@@ -1,11 +1,11 @@
 """Step 5: a proof by cases that no state of a box meets a condition, where intervals cannot tell.
 
-Intervals take each comparison alone, so they miss that `s < 9` and `s > 9` exclude each other.
-Here a case is the box and some limits on sums of positions. The proof is a tree in preorder:
+Intervals take each comparison alone, so they miss that `s < 9` and `s > 9` exclude each other. Here a case is the box
+and some limits on weighted sums of the factors' positions (see `axis.py`). The proof is a tree in preorder:
 
-    ["split", weights, cut]    the case with this sum at most `cut` follows, then that with more
+    ["split", weights, cut]    two cases follow: the weighted sum is at most `cut`, and it is above `cut`
     ["false"]                  within the case's limits, the condition is false
-    ["farkas", multipliers]    the case's limits, times these and added up, hold nowhere in the box (Farkas' lemma)
+    ["farkas", multipliers]    this weighted sum of the case's limits holds nowhere in the box (Farkas' lemma)
 
 A split leaves no state out, whatever its numbers. All arithmetic is exact.
 """
@@ -21,16 +21,16 @@ from ..language.integers import IntegerTerm
 from ..language.terms import COMPARISONS
 from ..reading import list_of, require
 
-Weights = dict[int, int]  # by column, without zeros
-Direction = frozenset[tuple[int, int]]  # weights in lowest terms
+Weights = dict[int, int]  # each factor's weight in a sum, by column, without zeros
+Direction = frozenset[tuple[int, int]]  # (column, weight) pairs, divided by the weights' greatest common divisor
 Top = tuple[Fraction | int, bool]  # an upper end, and whether it may be reached
 Truth = bool | None  # None if it is not decided
 
-MOST_STEPS = 20_000  # for one cell
+MOST_STEPS = 20_000  # the most steps in one cell's proof
 
 
 class Sum(NamedTuple):
-    """The weighted positions of the factors, plus something from `low` to `high`."""
+    """A weighted sum of the factors' positions, plus an unknown number from `low` to `high`."""
 
     weights: Weights
     low: int = 0
@@ -45,7 +45,7 @@ class Sum(NamedTuple):
 
 
 class SumLimit(NamedTuple):
-    """The constraint `excess <= 0`, or `excess < 0` if `strict`. Its `low` and `high` are the same constant."""
+    """The constraint `excess <= 0`, or `excess < 0` if `strict`. `excess.low` always equals `excess.high`."""
 
     excess: Sum
     strict: bool
@@ -60,7 +60,7 @@ def require_empty(root: IntegerTerm, real: Mask, lo: Ints, hi: Ints, steps: Any,
     require(len(steps) <= MOST_STEPS, f"an outside cell has over {MOST_STEPS:,} steps")
     box = box_ends(real.tolist(), lo.tolist(), hi.tolist())
     limits: list[SumLimit] = []
-    waiting: list[tuple[int, list[SumLimit]]] = [(0, [])]  # for each case: how many limits it inherits, and its new one
+    waiting: list[tuple[int, list[SumLimit]]] = [(0, [])]  # open cases: (limits kept from its parent, its own limit)
     for step in steps:
         tick()
         require(waiting, "an outside cell has more cases than its splits make")
@@ -100,7 +100,7 @@ def sides_of_split(listed: Any, cut: Any, real: Mask) -> tuple[SumLimit, SumLimi
 
 
 def _require_contradiction(box: dict[Direction, Top], limits: list[SumLimit], listed: Any) -> None:
-    """The limits imply that their weighted total is at most 0, or below 0. Require that it is so nowhere in the box."""
+    """Require that the limits, added up with the multipliers `listed`, give a limit that holds nowhere in the box."""
     whole = list_of(listed, int) and len(listed) == len(limits) and min(listed, default=0) >= 0
     require(whole, "a case needs a whole multiplier, from 0 up, for each split above it")
     used = [(limit, multiple) for limit, multiple in zip(limits, listed, strict=True) if multiple]
@@ -186,7 +186,7 @@ class SumCase:
             return Sum({node.value: 1})
         if node.operation == "table":
             first, last = self.ends(Sum({node.value[0]: 1}))
-            entries = node.value[1][first : max(last + 1, 0)] or (0,)  # none if the case is empty
+            entries = node.value[1][first : max(last + 1, 0)] or (0,)  # the slice is empty if the case is
             return Sum({}, min(entries), max(entries))
         if node.operation == "if":
             return self.choice(self.truth(node.operands[0]), *map(self.number, node.operands[1:]))

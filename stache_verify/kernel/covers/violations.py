@@ -35,7 +35,7 @@ class Violations(NothingBad):
         return super().confirm(tree, partial)
 
     def outcomes(self, states: States) -> Ints:
-        """The action, or 0 for a controller or a rule that speaks only of scores."""
+        """The action in each state. It is 0 for a controller, or if the property mentions scores and no action."""
         if self.world.controls or (self.bad.forms and not self.bad.spoken_heads):
             return np.zeros((len(states), 1), np.int64)
         return self.world.policies[0].act(states)[:, None]

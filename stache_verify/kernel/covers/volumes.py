@@ -1,4 +1,4 @@
-"""The share of a real scope's volume that lies in the closed cells of an unfinished cover: those that are not open."""
+"""How much of a scope over the reals an unfinished cover has settled: the share of its volume not in `open` cells."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -29,7 +29,7 @@ def confirm_closed_share(cover: Cover, prop: StatedProperty, stated: Any) -> Non
 
 
 def closed_shares(scope: Scope, left_open: SpaceCells, closed: Sequence[SpaceCells], tick: Tick) -> Iterator[float]:
-    """An endless series of improving lower bounds on that share, rounded down to six decimal places."""
+    """Endless, improving lower bounds on the `closed` cells' share of the scope, rounded down to six decimals."""
     for (_, undecided), *others in zip(*(_volumes(scope, cells, tick) for cells in (left_open, *closed)), strict=True):
         inside = sum(least for least, _ in others)
         yield 10**6 * inside // (inside + undecided or 1) / 10**6

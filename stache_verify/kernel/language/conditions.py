@@ -24,18 +24,18 @@ from .logic import BoxLogic, SignsOf
 from .lowering import Lowering
 from .state_parser import StateParser
 
-# The last expressions that were parsed, each with all that its meaning depends on. A task needs each several times.
+# A cache of the last few parsed expressions, keyed by all that their meaning depends on. A task needs each one often.
 _PARSED: deque[tuple[object, IntegerTerm]] = deque(maxlen=4)
 _DEFINITION = operator.attrgetter(*(field.name for field in fields(Dimension)))
 
 
 @dataclass(frozen=True)
 class Condition:
-    """Columns 0 to k - 1 of `root` are the factors, and the action's heads follow. Combine with `&`, `|` and `~`."""
+    """A parsed condition. The columns of `root` are the factors, then the action's heads. Combine with &, | and ~."""
 
     root: IntegerTerm
     factors: tuple[Dimension, ...]
-    heads: tuple[int, ...] = ()  # how many actions each has; a plain action is one head
+    heads: tuple[int, ...] = ()  # how many actions each head has; a plain action is one head
 
     @staticmethod
     def parse(
@@ -46,7 +46,7 @@ class Condition:
         heads: Sequence[Dimension] = (),
         controls: Sequence[str] = (),
     ) -> "Condition":
-        """Messages call the text `what`. It may speak of the policy only if `heads` or `controls` are given."""
+        """Parse `text`, which errors call `what`. It may mention the policy only if `heads` or `controls` are given."""
         variables = list(map(_DEFINITION, (*factors, *heads)))
         given = text, variables, len(factors), dict(shorthands), list(controls)
         if (root := next((root for known, root in tuple(_PARSED) if known == given), None)) is None:
@@ -61,7 +61,7 @@ class Condition:
 
     @staticmethod
     def between(factors: Sequence[Dimension], column: int, first: Fraction, last: Fraction) -> "Condition":
-        """That an evenly spaced factor lies from `first` to `last`, which need not be points of it."""
+        """The condition that an evenly spaced factor lies from `first` to `last`, which need not be on its grid."""
         factor, limits = factors[column], []
         position = leaf(factor.axis.leaf, column, factor.size, column)
         low, high = ((end - factor.low) / factor.step for end in (first, last))
@@ -104,7 +104,7 @@ class Condition:
 
     @cached_property
     def cases(self) -> list[int]:
-        """One joint action for each combination of actions of the `spoken_heads`. The other heads take their first."""
+        """The actions that it can tell apart: a joint code for each choice in `spoken_heads`, with other heads at 0."""
         choices = (range(size if head in self.spoken_heads else 1) for head, size in enumerate(self.heads))
         return joint_code(np.array(list(itertools.product(*choices))), self.heads).tolist() if self.heads else [0]
 
@@ -122,7 +122,7 @@ class Condition:
 
     @property
     def dtype(self) -> type:
-        """Machine integers, unless they could overflow."""
+        """The type to evaluate it in: int64, or Python integers if int64 could overflow."""
         return np.int64 if self.root.magnitude < 2**62 else object
 
     def given(self, action: int, outputs: Sequence[float] = ()) -> "Condition":
@@ -164,7 +164,7 @@ class Condition:
         return extras.values.holds_on_grid(self, states, actions)
 
     def truth(self, lo: Ints, hi: Ints, signs: SignsOf | None = None) -> tuple[Mask, Mask]:
-        """(must, may) for each box. If it has forms, `signs` gives the range of each one's sign in each box."""
+        """(must, may) for each box. `signs` gives the least and greatest sign of each of `forms` in each box."""
         return BoxLogic(lo, hi, self.dtype, signs).truth(self.root)
 
     def holds_between(self, values: Array, actions: Ints | None = None, outputs: Floats | None = None) -> Mask:

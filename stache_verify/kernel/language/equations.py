@@ -1,6 +1,7 @@
 """Narrowing boxes by the linear equations that a condition demands, in exact integers.
 
-Splitting alone would find the same states. With this, a factor that the others determine costs no split.
+Splitting alone would find the same states. But with narrowing, a factor whose value follows from the others' need not
+be split at all.
 """
 
 from collections import Counter
@@ -11,7 +12,7 @@ import numpy as np
 from ..arrays import Ints
 from .integers import IntegerTerm
 
-_CONSTANT = -1  # the column of a linear form's constant term
+_CONSTANT = -1  # the key under which `_linear` keeps a sum's constant term, beside the factors' columns
 _PASSES = 2
 
 

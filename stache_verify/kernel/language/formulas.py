@@ -12,7 +12,7 @@ from .terms import COMPARISONS, Term
 
 _HELD_NUMBERS = 1 << 22  # the most intermediate values that are kept in memory at once
 
-Rules = Mapping[str, Callable[..., Any]]  # for each operation, a function of its operands and then its value, if any
+Rules = Mapping[str, Callable[..., Any]]  # for each operation, a function of the operands and any `Term.value`
 
 FLOAT64: Rules = {
     "constant": lambda number: np.float64(float(number)),
@@ -44,8 +44,8 @@ FLOAT64: Rules = {
     "not": np.logical_not,
 }
 
-# Rules in which an undefined value is never lost. Plain float64 takes sqrt(-1) < 1 for false, and 1 / infinity for 0.
-# Here an undefined or infinite number is NaN. A condition is 1 or 0, or NaN if its result depends on such a number.
+# Rules in which an undefined value is never lost. In plain float64, sqrt(-1) < 1 is false and 1 / infinity is 0. Here
+# an undefined or infinite number is NaN. A condition is 1 or 0, or NaN if its result depends on such a number.
 FLOAT64_OR_NAN: Rules = {
     **{
         name: lambda *operands, own=own: np.where(np.isfinite(value := own(*operands)), value, np.nan)
@@ -71,7 +71,7 @@ def atan2_by(apply: Callable[..., Any], y: Any, x: Any) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Formulas:
-    """Real expressions in `width` variables. `results` are their places in `terms`, which holds only what they need."""
+    """Real expressions in `width` variables. `results` indexes each one's root in `terms`, which has no unused term."""
 
     terms: tuple[Term, ...]
     results: tuple[int, ...]
@@ -86,9 +86,9 @@ class Formulas:
         return values
 
     def evaluate(self, variables: Floats) -> Floats:
-        """From (n, width) to (n, results), in float64 and in the order written. A condition gives 0 or 1.
+        """Evaluate (n, width) variables to (n, results), in float64 and with no reordering. A condition gives 0 or 1.
 
-        Where an expression has no value, as in sqrt(-1), the result is not finite.
+        An undefined term, such as sqrt(-1), is not finite. A later step can hide that: see `FLOAT64_OR_NAN`.
         """
         results, batch = np.empty((len(variables), len(self.results))), 1 + _HELD_NUMBERS // len(self.terms)
         for rows in (slice(start, start + batch) for start in range(0, len(variables), batch)):
@@ -112,7 +112,7 @@ class Formulas:
         return frozenset(term.value for term in self.terms if term.operation == "variable")
 
     def given(self, places: Sequence[int]) -> "Formulas":
-        """The same expressions, with the terms at these places as further variables."""
+        """The same expressions, with the terms at these indices replaced by new variables."""
         terms = list(self.terms)
         for column, place in enumerate(places, self.width):
             terms[place] = Term("variable", value=column)

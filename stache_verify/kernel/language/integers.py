@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 IntegerOperation = Literal[
     "constant",  # value: an integer or a truth value
-    "code",  # value: a column
-    "real",  # value: the column of a real factor. It stands for the steps from its low end, which need not be whole
+    "code",  # value: the column of a grid factor or of a head. It stands for the code in that column
+    "real",  # value: the column of a real factor. It stands for the steps above the factor's low end, whole or not
     "table",  # value: (column, an integer per code)
     "output",  # value: the index of a score or control. It occurs only until its comparison becomes a "form"
     "form",  # value: a LinearForm. It stands for a number that has the form's sign
@@ -21,7 +21,7 @@ class IntegerTerm:
     operation: IntegerOperation
     operands: tuple["IntegerTerm", ...]
     value: Any
-    magnitude: int  # no value of this term, or of one inside it, is larger
+    magnitude: int  # a bound on the absolute value of this term, and of every term inside it
     columns: frozenset[int]  # the columns that it depends on
     count: int  # the number of terms in it, if shared ones are written out each time
 
@@ -50,7 +50,7 @@ def apply(operation: IntegerOperation, *operands: IntegerTerm) -> IntegerTerm:
 
 
 def times(node: IntegerTerm, multiple: int) -> IntegerTerm:
-    if multiple == 1:  # first, so that a truth value stays one
+    if multiple == 1:  # tested first, so that a constant True or False is not turned into an integer
         return node
     return (
         constant(node.value * multiple) if node.operation == "constant" else apply("product", constant(multiple), node)

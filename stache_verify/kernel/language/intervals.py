@@ -1,6 +1,6 @@
 """Step 3: the terms of a condition that mention factors, in exact interval arithmetic on boxes of codes.
 
-An end of an interval can be open, which only real factors bring about. The advice on where to split is here too.
+An end of an interval can be open only if a factor is real. This file also scores which factor is best to split.
 """
 
 from collections.abc import Iterator
@@ -16,11 +16,11 @@ from .logic import BoxLogic
 from .sides import Alternatives, Sides, alternatives_of, sides_of
 from .terms import COMPARISONS
 
-# A split score from here up says that an equation must hold in the box, so that few of its states qualify.
+# A score in `Verdicts.split` of at least this marks a factor of an equation, which few states of the box can meet.
 EQUATION = 1e6
 
 
-_FEW = 8  # the operands of an `or` with more than this many are tried only in the boxes that they can meet
+_FEW = 8  # in an `or` of more operands than this, each operand is tried only in the boxes that it can overlap
 _AXES: dict[str, type[Axis]] = {GridAxis.leaf: GridAxis, RealAxis.leaf: RealAxis}
 
 
@@ -90,7 +90,10 @@ def gathered_truth(boxes: BoxLogic, node: IntegerTerm) -> tuple[Mask, Mask] | No
 
 
 def _others(boxes: BoxLogic, node: IntegerTerm, rows: Ints, own: Ints) -> Iterator[tuple[IntegerTerm, Ints, BoxLogic]]:
-    """Of pairs (a box, an operand of an `or`), each operand that is more than a box, with its rows and boxes."""
+    """For each operand of the `or` that is not just a box: (the operand, the rows to try it in, those rows' boxes).
+
+    Box `rows[i]` is to be tried with operand `own[i]`.
+    """
     rest = ~alternatives_of(node).is_box[own]
     rows = rows[rest]
     for operand, places in grouped(own[rest]):
@@ -137,7 +140,7 @@ def _advise_sides(boxes: BoxLogic, sides: Sides, undecided: Mask, wanted: bool, 
 def _advise_union(
     boxes: BoxLogic, node: IntegerTerm, union: Alternatives, open_: Mask, wanted: bool, split: Floats
 ) -> None:
-    """The same scores again, for an `or` of many operands."""
+    """The same scores as `_advise` gives, for an `or` of many operands."""
     rows, own = union.meeting(boxes.lo, boxes.hi)
     rows, own = rows[open_[rows]], own[open_[rows]]
     crossed, place = ~union.holds(boxes.lo, boxes.hi, rows, own), np.ix_(rows, union.columns)
@@ -155,7 +158,7 @@ def _union(node: IntegerTerm) -> Alternatives | None:
 
 
 def _score(bits: Floats, equated: Mask) -> Floats:
-    """The score of a limit on one factor, whose range in a box has this many bits."""
+    """The split score for a comparison about one factor. `bits` is log2 of its number of codes in the box."""
     return np.where(equated & (bits > 0), 4 * EQUATION - 100 * bits - bits, bits)
 
 

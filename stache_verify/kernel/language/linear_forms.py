@@ -14,11 +14,11 @@ from . import limits
 from .integers import IntegerOperation, IntegerTerm, apply, constant, leaf, times
 from .terms import COMPARISONS
 
-OUTPUTS = -1  # among a node's columns, it says that scores or controls enter
+OUTPUTS = -1  # a marker in `IntegerTerm.columns`: the term depends on scores or controls
 
 # A term of a sum: ("output", its index), ("code" or "real", (a column, its size)), ("one", 0), or ("other", a node).
 Summand = tuple[str, Any]
-Sum = dict[Summand, int]  # each term's multiple
+Sum = dict[Summand, int]  # each term's coefficient
 _ONE: Summand = ("one", 0)
 
 
@@ -56,7 +56,7 @@ class LinearForm:
 
 
 class _Branch(NamedTuple):
-    """The greatest or the least of some pieces; or, for "if", the first where `test` holds and else the second."""
+    """The "max" or "min" of `pieces`; or, for "if", the first piece where `test` holds and the second elsewhere."""
 
     operation: str
     pieces: list["_Piece"]
@@ -85,7 +85,7 @@ def forms_in(node: IntegerTerm) -> list[LinearForm]:
 
 
 def relaxed(node: IntegerTerm, wanted: bool = True) -> IntegerTerm:
-    """The condition with each comparison of outputs replaced by the truth value that helps it to be `wanted`."""
+    """Replace each comparison of outputs by True or False, whichever helps the whole condition to equal `wanted`."""
     if OUTPUTS not in node.columns:
         return node
     if node.operation in COMPARISONS:

@@ -1,7 +1,7 @@
 """Step 3: the truth of a condition in boxes of codes, given the signs of its linear forms there.
 
 The result is two masks (must, may): it holds in every state of the box, and it is not ruled out for all of them. On a
-single grid state the two agree. Whatever mentions a factor, or is arithmetic, is left to `intervals.py`.
+single grid state the two agree. The ranges of factors and of arithmetic terms come from `intervals.py`.
 """
 
 from collections.abc import Callable
@@ -32,7 +32,7 @@ class BoxLogic:
     def truth(self, node: IntegerTerm) -> tuple[Mask, Mask]:
         if node not in self._known:
             must, may = self._decide(node)
-            if np.shape(must) != (len(self.lo),):  # it is the same in every box
+            if np.shape(must) != (len(self.lo),):  # one result stands for every box
                 must, may = np.full(len(self.lo), must), np.full(len(self.lo), may)
             self._known[node] = must, may
         return self._known[node]

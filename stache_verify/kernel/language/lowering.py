@@ -1,7 +1,7 @@
 """From a condition's terms to whole-number arithmetic on codes.
 
-Denominators are cleared on the way. A number is a whole-number term over a scale, and the two sides of a comparison are
-brought to one scale. So nothing is ever rounded.
+Denominators are cleared on the way. A number is a whole-number term divided by a scale, and the two sides of a
+comparison are brought to a common scale. So nothing is ever rounded.
 """
 
 import math
@@ -25,13 +25,13 @@ class Scaled(NamedTuple):
 
 
 class Lowering:
-    """The terms' variables are the `factors`, and then the `heads`. Messages call the expression `what`."""
+    """Converts `terms`, whose variables are the `factors` and then the `heads`. Errors call the expression `what`."""
 
     def __init__(
         self, terms: Sequence[Term], factors: Sequence[Dimension], heads: Sequence[Dimension], what: str
     ) -> None:
         self._terms, self._variables, self._width, self._what = terms, [*factors, *heads], len(factors), what
-        self._done: dict[int, Scaled] = {}  # by place, so that a shorthand that is named twice is one term
+        self._done: dict[int, Scaled] = {}  # by index in `terms`, so that a shorthand is converted only once
         self._label_numbers: dict[str, int] = {}
 
     def condition(self, place: int) -> IntegerTerm:
@@ -97,7 +97,7 @@ class Lowering:
         return Scaled(apply("sum", constant(int(factor.low * scale)), steps) if factor.low else steps, scale)
 
     def _label(self, place: int) -> IntegerTerm:
-        """Each label has a number of its own, which is the same in every factor that has the label."""
+        """A label-valued term as a number. Each label has its own, which is the same in every factor that has it."""
         operation, operands, value = self._terms[place]
         if operation == "if":
             return apply("if", self.condition(operands[0]), *map(self._label, operands[1:]))

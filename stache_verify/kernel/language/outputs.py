@@ -35,7 +35,7 @@ class Outputs:
         return Outputs(self.low[rows], self.high[rows], lambda chosen: self.alone(rows[chosen]))
 
     def beside(self, other: "Outputs") -> "Outputs":
-        """For the same rows, these outputs and then the other's."""
+        """For the same rows, the columns of these outputs followed by those of `other`."""
         low, high = np.hstack((self.low, other.low)), np.hstack((self.high, other.high))
         return Outputs(low, high, lambda rows: np.hstack((self.alone(rows), other.alone(rows))))
 
@@ -51,7 +51,7 @@ class Outputs:
         return found
 
     def signs(self, weights: Mapping[int, int], offsets: tuple[Array | int, Array | int]) -> Signs:
-        """The exact signs of `weights · outputs + offset`, for an offset between the two `offsets`.
+        """The least and greatest sign of `weights · outputs + offset`, exactly, for an offset between the `offsets`.
 
         The weights and the offsets are whole numbers of any size.
         """
@@ -64,7 +64,7 @@ class Outputs:
 
 
 def _signs(values: Floats, weights: Array, offsets: Array) -> Ints:
-    """In float64 where that leaves no doubt, and else in fractions."""
+    """The sign of `values @ weights + offsets`: in float64 where that leaves no doubt, and else in fractions."""
     signs, doubtful = np.zeros(len(values), np.int64), np.ones(len(values), bool)
     if max(np.abs(weights).max(), int(np.abs(offsets).max(initial=0))) < _FLOAT_SIZED:
         with np.errstate(all="ignore"):

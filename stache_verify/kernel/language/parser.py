@@ -21,10 +21,11 @@ OPERATORS: dict[type, Operation] = {ast.Add: "add", ast.Sub: "subtract", ast.Mul
 class Parser(ABC):
     """Parses expressions that share their variables and names. Each result is a place: an index into `terms`.
 
-    A variable with `labels` holds a label's position. `shorthands` are expressions that are read when they are named.
+    A variable with `labels` holds a label's position. `shorthands` are named expressions, each of which is parsed when
+    it is first used.
     """
 
-    language: ClassVar[str]  # what an expression may hold, for messages
+    language: ClassVar[str]  # a sentence on the allowed syntax, for error messages
     chained: ClassVar[tuple[type, ...]]  # operators whose chains, such as a + b + c, do not count as nesting
 
     def __init__(
@@ -40,7 +41,7 @@ class Parser(ABC):
         self._labels = {self._named[name]: tuple(own) for name, own in (labels or {}).items()}
 
     def number(self, text: object, what: str) -> int:
-        """Messages call the expression `what`."""
+        """Parse a numerical expression, which error messages call `what`."""
         source = Source(text, what, self.language)
         return self._number(source, source.tree, 0)
 
@@ -63,7 +64,7 @@ class Parser(ABC):
 
     @abstractmethod
     def _label_as_number(self, source: Source, place: int) -> int:
-        """Refuses a label that may not stand for its position."""
+        """Use a label-valued term as a number, its position among the labels, or refuse if that is not allowed."""
 
     @abstractmethod
     def _same_label(self, source: Source, a: int, b: int) -> int:
@@ -85,7 +86,7 @@ class Parser(ABC):
         return self.terms[place].operation in (*CONDITIONS, "same_label")
 
     def _is_flag(self, place: int) -> bool:
-        """A variable whose labels are false and true serves as a condition."""
+        """Whether it is a variable whose labels are false and true, which may serve as a condition."""
         return self.terms[place].operation == "variable" and sorted(self._labels.get(place, ())) == ["false", "true"]
 
     def _has_label(self, variable: int, label: str) -> int:
@@ -99,7 +100,7 @@ class Parser(ABC):
         return self._as_number(source, self._term(source, tree, depth))
 
     def _as_number(self, source: Source, place: int) -> int:
-        """A condition counts as 1 or 0."""
+        """The term as a number. A condition counts as 1 or 0."""
         if self._is_condition(place):
             return self._add("if", place, self.constant(1), self.constant(0))
         return self._label_as_number(source, place) if place in self._labels else place
@@ -237,7 +238,7 @@ class Parser(ABC):
         return self._add("equal", self._as_number(source, a), self._as_number(source, b))
 
     def _require_label(self, source: Source, variable: int, label: str) -> None:
-        """A misspelt label would make a property hold for the wrong reason."""
+        """Refuse a label that the variable lacks. A misspelt one would make a property hold for the wrong reason."""
         if label not in (labels := self._labels.get(variable, ())):
             name = next(name for name, place in self._named.items() if place == variable)
             if labels:

@@ -36,7 +36,7 @@ class RealParser(Parser):
 
     def _lower(self, source: Source, tree: ast.expr, depth: int) -> int:
         match tree:
-            case ast.Constant(value=int(whole)) if type(whole) is int:  # it must fit a float
+            case ast.Constant(value=int(whole)) if type(whole) is int:  # limit its digits, so that it fits a float
                 return self.constant(source.decimal(tree))
             case ast.BinOp(op=ast.Pow(), left=base, right=exponent):
                 return self._power(source, self._number(source, base, depth), self._number(source, exponent, depth))
@@ -75,7 +75,7 @@ class RealParser(Parser):
         return self._add("pi") if name == "pi" else super()._built_in(source, name)
 
     def _choice(self, source: Source, test: int, yes: int, no: int) -> int:
-        """Labels count as their positions here."""
+        """An if-else. A choice between two label-valued terms gives a number here: the label's position."""
         if yes in self._labels and no in self._labels:
             return self._add("if", test, self._as_number(source, yes), self._as_number(source, no))
         return super()._choice(source, test, yes, no)

@@ -1,7 +1,8 @@
 """The limits that a conjunction puts on single factors, gathered into one box of codes; and unions of such boxes.
 
-A `when` that describes a box has dozens of comparisons, and a union may have thousands of boxes. Gathered, they cost a
-few array operations. The verdicts are the same as interval arithmetic gives for the comparisons one by one.
+A `when` that describes a box has dozens of comparisons, and a union may have thousands of boxes. Gathered into tables,
+all those comparisons take only a few array operations. The verdicts are the same as interval arithmetic gives for the
+comparisons one by one.
 """
 
 import math
@@ -17,15 +18,15 @@ from ..axis import RealAxis
 from .integers import IntegerTerm
 from .terms import COMPARISONS
 
-_FAR = 2**63 - 1  # past every code
+_FAR = 2**63 - 1  # greater than every code
 _REMEMBERED = 1 << 14
 _DENSE = 1 << 16  # the most pairs of limits that are compared in one step
 
 
 class Side(NamedTuple):
-    """The limits on one factor. They may hold on the codes `first` to `last`, and surely do on the `sure_` range.
+    """The limits on one factor. They may hold on codes `first` to `last`, and must on `sure_first` to `sure_last`.
 
-    The two ranges differ where a limit lies between two points of a real factor.
+    The two ranges differ where a limit falls inside an open interval of a real axis, which has a single code.
     """
 
     first: int = -1
@@ -41,7 +42,7 @@ class Side(NamedTuple):
 
 @dataclass(frozen=True)
 class Sides:
-    """A condition holds just if each of these columns is within its side, and all of `rest` hold."""
+    """A condition in two parts, which must both hold: a `Side` for some factors, and the other conjuncts in `rest`."""
 
     by_column: dict[int, Side]
     rest: tuple[IntegerTerm, ...] = ()
@@ -75,13 +76,13 @@ class Alternatives:
         table = table.reshape(len(each), len(columns), len(free)).transpose(2, 0, 1)
         self.first, self.sure_first, self.sure_last, self.last, self.equated = table  # each is (conditions, columns)
         self.columns: Ints = np.array(columns, np.int64)
-        self.is_box: Mask = np.array([not sides.rest for sides in each], bool)  # whether it says nothing else
+        self.is_box: Mask = np.array([not sides.rest for sides in each], bool)  # which conditions are only those limits
 
     def meeting(self, lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
         """Every pair of (a box, a condition) such that the condition's limits may hold in the box.
 
         The boxes are divided into ever smaller groups of neighbours, and each group keeps only the conditions that
-        reach it. So the work is not the product of the two numbers.
+        overlap it. So not every box is compared with every condition.
         """
         lo, hi, found = lo[:, self.columns], hi[:, self.columns], [np.zeros((2, 0), np.int64)]
         groups = [(np.arange(len(lo)), np.arange(len(self.first)))] if len(lo) else []
@@ -98,14 +99,14 @@ class Alternatives:
         return rows, own
 
     def holds(self, lo: Ints, hi: Ints, rows: Ints, own: Ints) -> Mask:
-        """For each such pair and each of the `columns`, whether the limits surely hold throughout the box."""
+        """For each pair from `meeting` and each of the `columns`, whether the limits surely hold throughout the box."""
         place = np.ix_(rows, self.columns)
         return (self.sure_first[own] <= lo[place]) & (hi[place] <= self.sure_last[own])
 
 
 @lru_cache(64)
 def alternatives_of(node: IntegerTerm) -> Alternatives:
-    """For an `or`."""
+    """The table of limits for the operands of an `or`."""
     return Alternatives(node.operands)
 
 
@@ -145,7 +146,7 @@ class _Line(NamedTuple):
         return _Line(self.offset * multiple, self.slope * multiple, self.real)
 
     def plus(self, other: "_Line") -> "_Line | None":
-        """None if both mention the factor, since interval arithmetic would then give a weaker verdict than the sum."""
+        """The sum, or None if both mention the factor: an exact sum would then decide more than intervals do."""
         if self.slope and other.slope:
             return None
         return _Line(self.offset + other.offset, self.slope + other.slope, self.real or other.real)
@@ -175,7 +176,7 @@ def _side(node: IntegerTerm) -> Side | None:
 
 
 def _inside_abs(node: IntegerTerm) -> tuple[int, IntegerTerm | None]:
-    """(m, x) for m * abs(x) with m positive."""
+    """(m, x) if the term is m * abs(x) with a positive constant m. For any other term, x is None."""
     if node.operation == "product" and node.operands[0].operation == "constant" and node.operands[0].value > 0:
         multiple, inner = _inside_abs(node.operands[1])
         return multiple * node.operands[0].value, inner

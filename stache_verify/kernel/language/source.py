@@ -12,7 +12,7 @@ from . import limits
 
 
 class BadExpression(Rejected):
-    """Its text gives the cause and a remedy. For an unknown name, `options` is that name and the known ones."""
+    """The message gives the cause and a remedy. For an unknown name, `options` is (that name, the known names)."""
 
     def __init__(self, what: str, problem: str, options: tuple[str, Iterable[str]] | None = None) -> None:
         super().__init__(f"In {what}: {problem}")
@@ -20,7 +20,7 @@ class BadExpression(Rejected):
 
 
 class Source:
-    """`what` names the expression in messages, and `language` says what it may hold."""
+    """One expression's text and syntax tree. Errors call it `what`, and may add `language`: the allowed syntax."""
 
     def __init__(self, text: object, what: str, language: str) -> None:
         self.what, self.language = what, language

@@ -1,4 +1,4 @@
-"""Conditions on states and on the policy's answer. They have no division and no functions, so they can be exact."""
+"""Conditions on states and on the policy's answer. They are exact, having no division or functions such as `sin`."""
 
 import ast
 from collections.abc import Mapping, Sequence
@@ -35,7 +35,7 @@ class StateParser(Parser):
         return super()._lower(source, tree, depth)
 
     def _score(self, source: Source, arguments: Sequence[ast.expr]) -> int:
-        """A score's place among the outputs. It is given by that place, by its action, or by a head and its action."""
+        """The index among the outputs that `score(...)` names: by that index, by an action, or by a head and action."""
         if not self._heads:
             source.refuse(f"`score` {_ONLY_IN_PROPERTIES}")
         scores = [(head, code) for head in self._heads for code in range(head.size)]
@@ -65,7 +65,7 @@ class StateParser(Parser):
         return super()._built_in(source, name)
 
     def _label_as_number(self, source: Source, place: int) -> int:
-        """Only an action may stand for its position."""
+        """An action may be used as a number, its index. A factor's label may not."""
         if not self._first_head <= place < self.width:
             example = self._labels[place][0]
             source.refuse(f"a label is used as a number. Compare it by name with ==, != or in: {example!r}.")

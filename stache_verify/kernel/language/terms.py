@@ -10,7 +10,7 @@ Operation = Literal[
     "variable",  # value: its column
     "pi",
     "add", "subtract", "multiply", "divide", "negate",
-    "power",  # value: a whole number from 2
+    "power",  # value: the exponent, a whole number of at least 2
     "sin", "cos", "tanh", "exp", "log", "atan", "sqrt", "abs", "min", "max",
     "atan2",  # operands: y, then x
     "clip",  # operands: the value, the least and the most; it is min(max(value, least), most)
@@ -28,5 +28,5 @@ CONDITIONS = (*COMPARISONS, "and", "or", "not")
 
 class Term(NamedTuple):
     operation: Operation
-    operands: tuple[int, ...] = ()  # places in the list; at most two, but for "clip" and "if"
+    operands: tuple[int, ...] = ()  # places in the list; three for "clip" and "if", else at most two
     value: Any = None

@@ -43,14 +43,14 @@ def holds_with_outputs(condition: Condition, states: States, actions: Ints | Non
 
 
 def answered(condition: Condition, lo: Ints, hi: Ints, actions: Ints | None, outputs: Outputs) -> tuple[Mask, Mask]:
-    """(must, may) for each box, with this action and any outputs in these ranges."""
+    """Whether the condition surely holds, and whether it may, in each box, given its action and ranges of outputs."""
     signs = {form: outputs.signs(form.weights, span(form.offset, lo, hi)[:2]) for form in condition.forms}
     heads = _head_actions(condition, actions, len(lo))
     return condition.truth(np.hstack((lo, heads)), np.hstack((hi, heads)), signs.__getitem__)
 
 
 def holds_between(condition: Condition, values: Array, actions: Ints | None, outputs: Floats | None) -> Mask:
-    """Whether each row of values meets it. They are in the factors' own units, and may lie between grid points.
+    """Whether each row meets the condition. Values are in the factors' own units, and may lie between grid points.
 
     A label is given by its position. The result is exact for rows of Fractions. Floats count as on a grid point
     when they are within rounding of one, and are evaluated in float64 unless the expression has numbers too long
@@ -68,7 +68,7 @@ def holds_between(condition: Condition, values: Array, actions: Ints | None, out
             columns[column] = (readings - factor.low) / factor.step
         else:
             columns[column] = _positions(factor, readings, exactly)
-    if outputs is not None:  # they come last, since OUTPUTS is the index -1
+    if outputs is not None:  # the outputs come last, since OUTPUTS is the index -1
         columns.append(np.vectorize(Fraction, [object])(outputs) if exactly else outputs)
     return np.broadcast_to(_value(condition.root, columns, object if exactly else np.float64), len(values)).copy()
 
@@ -103,7 +103,8 @@ def _positions(factor: Dimension, readings: Array, exactly: bool) -> Array:
 def _value(node: IntegerTerm, columns: Sequence[Any], dtype: type) -> Any:
     """Evaluate a term on columns of codes.
 
-    It is not nested in its caller: a recursive closure is a reference cycle, which would keep each batch in memory.
+    This function is not nested in its caller, since a recursive closure is a reference cycle, which would keep each
+    batch in memory.
     """
     if node.operation == "constant":
         return np.array([node.value], bool if isinstance(node.value, bool) else dtype)

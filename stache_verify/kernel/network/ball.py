@@ -13,16 +13,17 @@ from .wiring import Wiring
 
 @dataclass(frozen=True, eq=False)
 class Ball(Box):
-    """The states of a box that lie within some distance of a centre. The anchor is the one nearest to the centre.
+    """The states of a box that lie within some distance of a centre. `anchor` is its state nearest to the centre.
 
-    Each move from there uses up distance, so the worst moves are a knapsack problem.
+    Each factor's move from the anchor uses up distance, so finding the moves that lower a linear function most is a
+    knapsack problem.
     """
 
     is_ball = True
-    down_cost: Floats  # (n, linear factors): the distance that the whole move down uses
+    down_cost: Floats  # (n, linear factors): the distance used by moving from the anchor to the box's low end
     up_cost: Floats
-    tabled_cost: Floats  # (n, tabled factors): the least distance that any move uses
-    slack: Floats  # (n,): the distance that is left at the anchor
+    tabled_cost: Floats  # (n, one-hot factors): the least distance that any move uses
+    slack: Floats  # (n,): the ball's radius, less the anchor's distance from the centre
 
     @staticmethod
     def around(

@@ -28,10 +28,10 @@ def margins(
 ) -> Floats:
     """For each claim, a number that is positive only if the claim holds throughout its set.
 
-    A claim that is `joined` forms a clause with the one before it. If all the numbers of a clause are positive, then
-    at each input one of its claims holds. A claim marked in `leads` says that one score beats another, so it must hold
-    by enough to survive a softmax. `hints` has an entry for each set. Claims that the `ledger` already holds are not
-    bounded again.
+    A claim that is `joined` forms a clause with the one before it. If all the numbers of a clause are positive, then at
+    each input one of its claims holds. A claim marked in `leads` says that one score beats another, so it must hold by
+    enough to survive a softmax. `hints` has an entry for each set. Bounds that are cached in `ledger` are not computed
+    again.
     """
     joined = np.zeros(len(leads), bool) if joined is None else joined
     if any("fold" in own for own in hints):
@@ -39,7 +39,8 @@ def margins(
     order = np.argsort(claims.rows, kind="stable")
     claims, leads, joined = claims.take(order), leads[order], joined[order]
     starts = np.searchsorted(claims.rows, np.arange(len(sets) + 1))
-    required, least = np.full(len(sets), np.nan), np.full(len(order), np.nan)  # each set's lead, each claim's bound
+    # Each set's `Enclosure.required_lead`, and each claim's bound.
+    required, least = np.full(len(sets), np.nan), np.full(len(order), np.nan)
     if ledger is not None:
         required, least = ledger.recall(sets, claims, hints, joined)
 

@@ -1,9 +1,10 @@
-"""B6. The hint `cases`, which has an entry for each clause: null, a proof as in `cases.py`, or a tree in preorder.
+"""Step B6 of soundness.md: the hint `cases`, which tightens a bound by splitting ReLUs into off and on.
 
-A whole number in that tree names a ReLU unit (a neuron). It is followed by the case in which that unit is off, and then
-by the case in which it is on, so the leaves leave no case out. A leaf is a list: unit, number, unit, number, ... If the
-case fixes the unit, the number is its Lagrange multiplier. Otherwise it is the slope of the unit's line or, if
-negative, minus the share of its upper bound that comes from the hull. Units are numbered as in `Enclosure.units`.
+It has an entry for each clause (see `hints.py`): null, a proof as in `cases.py`, or a tree in preorder. A whole number
+in that tree names a ReLU unit (a neuron). It is followed by the case in which that unit is off, and then by the case in
+which it is on, so the leaves leave no case out. A leaf is a list: unit, number, unit, number, ... If the case fixes the
+unit, the number is its Lagrange multiplier. Otherwise it is the slope of the unit's line or, if negative, minus the
+share of its upper bound that comes from the planes of `hull.py`. Units are numbered as in `Enclosure.units`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -22,7 +23,7 @@ from .hints import require_hint
 from .slopes import Case
 
 _LARGEST_MULTIPLIER = 1e100
-_CASES = 1024  # bounded at a time
+_CASES = 1024  # cases bounded at a time
 
 
 class ReluCase(NamedTuple):
@@ -33,9 +34,10 @@ class ReluCase(NamedTuple):
 def by_cases(
     enclosure: Enclosure, claims: Claims, clause: Ints, sums: Claims, hints: Sequence[Json]
 ) -> tuple[Floats, Mask]:
-    """For each clause: a lower bound on its weighted sum by its tree, and whether a proof shows that the clause holds.
+    """For each clause: the lower bound that its tree gives, and whether a proof as in `cases.py` shows that it holds.
 
-    `clause` gives each claim's clause, and `sums` has each clause's weighted sum.
+    `clause` gives each claim's clause, and `sums` has each clause's weighted sum of claims, which is what a tree
+    bounds.
     """
     firsts, trees = np.searchsorted(sums.rows, np.arange(len(hints) + 1)).tolist(), dict[int, object]()
     for row, own in enumerate(hints):
@@ -68,7 +70,7 @@ def bounds_by_cases(enclosure: Enclosure, claims: Claims, trees: Sequence[object
 
 
 def bounds_in_cases(enclosure: Enclosure, claims: Claims, signs: Floats, numbers: Floats) -> Floats:
-    """Each claim's bound in one case. `signs` and `numbers` have a column for each unit: 0 and NaN for none."""
+    """Each claim's bound in one case. `signs` and `numbers` have a column for each unit, with 0 and NaN if unset."""
     hinted, slopes, fixed = (signs != 0).any(axis=0) | ~np.isnan(numbers).all(axis=0), {}, {}
     for node, units in enclosure.units.items():
         if hinted[own := slice(units[0], units[-1] + 1)].any():
@@ -80,7 +82,11 @@ def bounds_in_cases(enclosure: Enclosure, claims: Claims, signs: Floats, numbers
 
 
 def _fixing(operand: Value, rows: Ints, signs: Floats, numbers: Floats) -> tuple[Floats, Case]:
-    """A fixed ReLU is a straight line, and sign * z >= 0 is subtracted from the claim times its multiplier."""
+    """The slopes and the `Case` for a layer in which `signs` fixes some ReLUs as off (-1) or on (1).
+
+    A fixed ReLU is linear in its input z. Its constraint sign * z >= 0, times its multiplier, is subtracted from the
+    claim.
+    """
     low, high = operand.low[rows], operand.high[rows]
     low, high = np.where(signs > 0, np.maximum(low, 0), low), np.where(signs < 0, np.minimum(high, 0), high)
     pulls = np.where(signs == 0, np.nan, -signs * np.nan_to_num(numbers))

@@ -1,16 +1,17 @@
-"""B6. A proof by cases that some claims never all fail at once in one set. It assumes that they do, and refutes that.
+"""Step B6 of soundness.md: a proof by cases that no input of a set makes all of some claims fail.
 
-A case gives the input z of each of some ReLUs (`units`) a range. `steps` is a tree in preorder. For the i-th unit:
+The proof assumes such an input, and shows each case to be impossible. A case gives a range to the input z of each ReLU
+listed in `units`. `steps` is a tree in preorder, written as whole numbers. For the i-th unit:
 
     3i        splits the case: first comes that with z <= 0, then that with z >= 0
     3i + 1    raises the low end of z to a stated number, and the same case goes on
     3i + 2    lowers its high end likewise
     -1        ends the case, as impossible
 
-Every step but a split has a row in `table`: the stated number, a multiplier for each claim, a pull for each unit and,
-with a hull, a lift for each unit (see `slopes.Case`). A failing claim is at most 0, so adding a nonnegative multiple
-of it to z cannot raise z. A lower bound on that sum is therefore one on z. A case is impossible if such a sum of the
-claims alone has a positive bound. The table is little-endian float32, compressed by zlib and written in base64.
+Every step but a split has a row in `table`: the stated number, a multiplier for each claim, each unit's entry of
+`slopes.Case.pulls` and, with the hint `hull`, of `Case.lifts`. A failing claim is at most 0, so adding a nonnegative
+multiple of it to z cannot raise z. A lower bound on that sum is therefore one on z. A case is impossible if such a sum
+of the claims alone has a positive bound. The table is little-endian float32, compressed by zlib and written in base64.
 """
 
 import base64
@@ -31,9 +32,9 @@ from .hints import lowered, weighted
 from .slopes import Case
 
 END = -1
-_ROWS = 256  # bounded at a time
-# For each enclosure still in use, hashes of the claims and proofs that were accepted on it. A search tries a proof, and
-# then has the ledger record it: the work is done only once.
+_ROWS = 256  # rows of the table that are bounded at a time
+# For each enclosure still in use, hashes of the claims and proofs that were accepted on it. A search first tries a
+# proof, and then has `ledger.py` record its bound. This cache saves checking the proof twice.
 _ACCEPTED: WeakKeyDictionary[Enclosure, set[bytes]] = WeakKeyDictionary()
 
 
@@ -74,7 +75,10 @@ def _refutes(enclosure: Enclosure, claims: Claims, proof: Any) -> bool:
 
 
 def _walk(steps: list[int], ranges: Floats, places: Ints, rows: Iterator[Floats]) -> Iterator[tuple[Floats, ...]]:
-    """For each step that needs a bound: its case's ranges, the sign with which it bounds each z, and its row."""
+    """For each step but a split: (its case's ranges of z, a sign for each z, the step's row of the table).
+
+    The sign is 1 for a z whose low end the step raises, -1 for one whose high end it lowers, and otherwise 0.
+    """
     waiting = [ranges]
     for step in steps:
         require(waiting and END <= step < 3 * len(places), "a proof by cases has an unknown step, or one too many")

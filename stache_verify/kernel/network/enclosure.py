@@ -1,9 +1,9 @@
 """Lower bounds on linear claims about a network's outputs, over many sets of inputs at once and for any float32 run.
 
-In the forward pass, each node's value is a linear form in the set's features, give or take a radius. That yields its
-range, and on that range each activation lies between two lines. In the backward pass (CROWN, Zhang et al. 2018), a
-claim becomes one linear form in the features, which is minimised over the set. The float32 rounding of an operation is
-treated as an unknown addition to its result, no larger than its error bound.
+In the forward pass, each node's value is a linear form in the set's features (its variables: see `inputs.py`), give or
+take a radius. That yields its range, and on that range each activation lies between two lines. In the backward pass
+(CROWN, Zhang et al. 2018), a claim becomes one linear form in the features, which is minimised over the set. The
+float32 rounding of an operation is treated as an unknown addition to its result, no larger than its error bound.
 
 The steps B1 to B7 are those of docs/internals/soundness.md. All arithmetic is float64, and allows for its own rounding.
 """
@@ -23,13 +23,13 @@ from .inputs import InputSet
 from .rounding import LARGEST, OWN_ROUNDING, UNIT
 
 _FLOAT32_LIMIT = 2.0**128 - 2.0**103  # an input this large becomes infinite when it is cast to float32
-# Hints can make a weight so small that float64 rounds it by 2^-1075, whatever its size. This is more than all such
-# errors together, times the values that they weigh.
+# Hints can make a weight underflow in float64, where its rounding error is up to 2^-1075 however small it is. This
+# constant exceeds the sum of all such errors, each times the value that its weight multiplies.
 _LOST_TO_UNDERFLOW = 2.0**-800
 _ENTRIES = 30_000  # numbers per batch: few enough for the processor's cache, and enough for a call to NumPy to pay off
 
 # For each claim and each neuron of an activation: the slope of its line, or NaN for the default. A negative number -s
-# says that the share s of the neuron's upper bound is taken from the hull's plane, and the rest from its default line.
+# takes the share s of the neuron's upper bound from its plane in `hull.py`, and the rest from its default line.
 Slopes = dict[Node, Floats]
 Cases = dict[Node, "extras.slopes.Case"]
 
@@ -37,14 +37,14 @@ Cases = dict[Node, "extras.slopes.Case"]
 class Choices(NamedTuple):
     """How the ranges of hidden values are found. The search chooses, and a bound is sound with any choice."""
 
-    # If positive, the input of each activation that has at least this many before it is also bounded backward.
+    # If positive, a backward pass also narrows the input of each activation with at least this many before it.
     backward: int = 0
-    hull: bool = False  # whether to use the planes of `hull.py`. They apply only to a ball without tabled factors
-    # How far the lower line under a ReLU leans from the chord's slope towards 0 or 1, whichever is nearer: from 1 up.
+    hull: bool = False  # whether to use the planes of `hull.py`. They apply only to a ball without one-hot factors
+    # Sets the slope of the line under a ReLU. At 1 it is the chord's; more pushes it towards the nearer of 0 and 1.
     lean: float = 4.0
     squares: bool = False  # whether to bound all products together, as `products.py` does. It applies only to a box
-    # Whether each affine step's range is also found by interval arithmetic. A backward pass then starts with the end
-    # of a range that is nearer to 0, and leaves the other end as it is if the activation is found to be straight.
+    # Whether each affine step's range is also found by interval arithmetic. Backward passes then first narrow the end
+    # of a range that is nearer to 0, and skip the other end if the activation turns out to be linear on the range.
     intervals: bool = False
 
 
@@ -70,13 +70,13 @@ class Least(NamedTuple):
     """The result of the backward pass: a linear function of the features that lies below each claim's left side."""
 
     bound: Floats  # the least value of that function in the set, and so a lower bound on the left side
-    coefficients: Floats  # of that function
-    weights: dict[Node, Floats]  # of each node's result in the backward pass. Searches read them to choose a split
+    coefficients: Floats  # that function's coefficients
+    weights: dict[Node, Floats]  # the backward pass's weights on each node. Searches read them to choose a split
 
 
 @dataclass(frozen=True)
 class Value:
-    """The value of one node in each set: `base + move @ forms`, give or take `radius`, and from `low` to `high`."""
+    """One node's value in each set: within `radius` of `base + move @ forms` (see `InputSet`), and `low` to `high`."""
 
     base: Floats
     forms: Floats
@@ -95,7 +95,7 @@ class Enclosure:
     def __init__(self, network: Network, sets: InputSet, choices: Choices = PLAIN, tick: Tick = no_limit) -> None:
         self.network, self.sets, self._tick = network, sets, tick
         self.values = {network.nodes[0]: (first := self._input())}
-        # The sets in which no float32 value can overflow. No claim is proved in any other.
+        # Marks the sets in which no float32 value can overflow. No claim is proved in any other set.
         self.finite: Mask = np.asarray((first.size < _FLOAT32_LIMIT).all(axis=1))
         self.hull = extras.hull.hull_in(sets, network.nodes[0]) if choices.hull else None
         self._products = extras.products.products_in(sets) if choices.squares else None
@@ -120,7 +120,8 @@ class Enclosure:
     def least(self, claims: Claims, slopes: Slopes | None = None, cases: Cases | None = None) -> Least:
         """A lower bound on each claim's left side. A claim is proved where its bound is positive.
 
-        With `cases`, the bound holds only for the inputs that meet their ranges. Their nodes need `slopes` too.
+        With `cases`, the bound holds only for inputs that keep each ReLU in its case's range. A node that is in `cases`
+        must be in `slopes` too.
         """
         bounds, coefficients, weights = self._least(
             self.network.output, claims.rows, claims.weights[:, None], slopes, cases
@@ -151,7 +152,7 @@ class Enclosure:
         return Value(base, self.sets.forms, error, span.low - error, span.high + error, span.size, scale, error)
 
     def _affine(self, node: Node, step: Affine) -> Value:
-        """B1. The linear form passes through the step, and the step's rounding joins the radius."""
+        """B1. The linear form passes through the step, and the step's rounding error is added to the radius."""
 
         def of_operands(name: str) -> Floats:
             return joined([getattr(self.values[operand], name) for operand in node.operands])
@@ -166,7 +167,7 @@ class Enclosure:
         if self.hull:
             self.hull.through_affine(node, step, error)
         span = Range(base - fall - radius, base + rise + radius)
-        if step.exact or self.choices.intervals:  # a copy keeps what is known, such as that a ReLU is not negative
+        if step.exact or self.choices.intervals:  # so a copy of a ReLU's result is still known to be nonnegative
             low, high = of_operands("low"), of_operands("high")
             middle, half = step.evaluate((low + high) / 2), step.forward_sizes((high - low) / 2) + error
             span = Range(np.maximum(span.low, middle - half), np.minimum(span.high, middle + half))

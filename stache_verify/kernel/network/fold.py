@@ -1,8 +1,8 @@
-"""B9. Inside one box, a network is replaced by a smaller one, without the ReLUs that are stable there.
+"""Step B9 of soundness.md: inside one box, a network is replaced by a smaller one without its stable ReLUs.
 
 A ReLU that is off throughout the box is 0, and one that is on copies its input. So the affine steps on either side of
-them can be multiplied together. What is left is the input, the other ReLUs and all other elementwise steps. Each of
-them reads one affine step from all that is left before it.
+them can be multiplied together. What is left is the input, the other ReLUs and all other elementwise steps. These are
+the kept nodes. Each operand of one is a single affine function of the kept nodes before it.
 
 A float32 run is an exact run in which each affine step has an unknown addition, no larger than its error bound over the
 box. Those additions pass through the product too, and become the constant error bound of a new step. So every float32
@@ -28,7 +28,7 @@ from .inputs import Box
 from .rounding import own_rounding
 from .wiring import Wiring
 
-MOST_WEIGHTS = 2**25  # in one step of a folded network, if no ReLU were stable
+MOST_WEIGHTS = 2**25  # the most weights that one step of a folded network may need, assuming that no ReLU is stable
 _CHOICES = Choices(backward=1, lean=16, intervals=True)
 
 
@@ -39,7 +39,7 @@ class Folded(Affine):
     noise: Floats
 
     def forward(self, values: Floats) -> Floats:
-        """No time is spent on looking for inputs that are 0 in all rows, since a fold has few."""
+        """As `Affine.forward`, but it does not look for inputs that are 0 in all rows, since a fold has few."""
         return (as_rows(values) @ self.weight.T).reshape(*values.shape[:-1], len(self.bias))
 
     def error(self, inputs: Floats, outputs: Floats, stretch: float) -> Floats:
@@ -47,14 +47,14 @@ class Folded(Affine):
 
 
 class _Sum(NamedTuple):
-    """A node's value in the box: `(1, the first kept values) @ terms`, give or take `noise`."""
+    """A node's value in the box: `x @ terms`, give or take `noise`. x is 1, then the values kept so far."""
 
     terms: Floats
     noise: Floats
 
 
 def can_fold(wiring: Wiring) -> bool:
-    """Whether a fold fits in memory, and a box can be bounded without a memory's row."""
+    """Whether the folded network would fit in memory, and no input is looked up by a log's row (`Wiring.recalled`)."""
     nodes = wiring.network.nodes
     kept = sum(node.width for node in nodes if not isinstance(node.operation, Affine))
     return wiring.recalled is None and kept * max(node.width for node in nodes) <= MOST_WEIGHTS
@@ -82,7 +82,7 @@ def folded_margins(
     joined: Mask,
 ) -> Floats:
     """`bounds.margins`, where some sets have the hint `fold`. The sets that share a fold are bounded together."""
-    numbers: dict[tuple[int, ...], int] = {(): 0}  # of each fold; the sets without one have the empty fold
+    numbers: dict[tuple[int, ...], int] = {(): 0}  # a number for each fold; sets without one share the key ()
     for own in hints:
         fits = "fold" not in own or (list_of(own["fold"], int) and len(own["fold"]) == 2 * sets.lo.shape[1])
         require_hint(fits, "`fold` is not a box")
@@ -104,7 +104,7 @@ def folded_margins(
 
 
 def _in_fold(sets: Box, fold: tuple[int, ...], make: Callable[[Wiring, Ints, Ints], Wiring | None]) -> Box:
-    """The same sets, on the network that is folded in a box. `fold` has its first codes, and then its last."""
+    """The same sets, on the network folded in the box `fold`, which lists its low corner and then its high one."""
     require_hint(max(map(abs, fold)) < 2**62, "`fold` is not a box")
     lo, hi = np.array(fold, np.int64).reshape(2, -1)
     require_hint(((lo <= sets.lo) & (sets.hi <= hi)).all(), "it lies outside its fold")
@@ -117,7 +117,7 @@ class _Folder:
     def __init__(self, enclosure: Enclosure) -> None:
         first, *others = enclosure.network.nodes
         self._values, self._kept = enclosure.values, list[Node]()
-        self._sizes = np.ones(1)  # bounds on the absolute values of 1, and of the kept values
+        self._sizes = np.ones(1)  # for the constant 1 and then each kept value, a bound on its absolute value
         self._made = {first: first}  # the nodes that have a counterpart in the folded network
         self._sums = {first: self._keep(first, first, np.arange(first.width))}
         for node in others:
@@ -131,7 +131,7 @@ class _Folder:
         self.output = self._counterpart(enclosure.network.output)
 
     def _keep(self, node: Node, new: Node, entries: Ints) -> _Sum:
-        """Let later steps read the `new` node, which has these entries of `node`. The sum is 0 in the other entries."""
+        """Keep `new`, which computes these `entries` of `node`. Returns `node` as a sum that is 0 elsewhere."""
         terms = np.zeros((len(self._sizes) + len(entries), node.width))
         terms[len(self._sizes) + np.arange(len(entries)), entries] = 1
         self._kept.append(new)
@@ -139,7 +139,7 @@ class _Folder:
         return _Sum(terms, np.zeros(node.width))
 
     def _affine(self, node: Node, step: Affine) -> _Sum:
-        """The noise gains the step's float32 rounding, and our own in multiplying its weights."""
+        """The sum after an affine step. Its noise grows by the step's float32 rounding, and by our own in float64."""
         parts = [self._sums[operand] for operand in node.operands]
         given, noise = np.zeros((len(self._sizes), step.input_width)), np.concatenate([part.noise for part in parts])
         for part, (_, columns) in zip(parts, node.shares(given), strict=True):

@@ -21,7 +21,8 @@ def zonotope_inputs(wiring: Wiring, centre: Floats, generators: Floats) -> Zonot
 class DenseZonotope(Zonotope):
     """A zonotope with many more generators than dimensions. Its moves are `e @ generators`, with each e from -1 to 1.
 
-    A bound then carries a short form through each layer, and uses the generators only to find its range.
+    A bound then carries a coefficient for each dimension through the layers, not one for each generator. It uses the
+    generators only to find a linear function's range.
     """
 
     def __init__(self, base: Floats, forms: Floats, scale: Floats, terms: int, generators: Floats) -> None:
@@ -29,18 +30,18 @@ class DenseZonotope(Zonotope):
         self._generators, self._reach = generators, np.einsum("igf->if", np.abs(generators))[:, None]
 
     def box_range(self, forms: Floats) -> tuple[Floats, Floats]:
-        """Narrower than the box around the moves: it is their own range."""
+        """How far each linear function can fall and rise in the zonotope itself, which is tighter than in a box."""
         moves = self._generators @ forms
         reach = np.ones(moves.shape[1]) @ np.abs(moves, out=moves)
         reach += own_rounding(self.term_sizes(forms, reach), self.terms)
         return reach, reach
 
     def term_sizes(self, forms: Floats, spread: Floats) -> Floats:
-        """The terms may cancel, so they can be far larger than the range."""
+        """A bound on the summed sizes of each function's terms. They may cancel, so it can far exceed `spread`."""
         return np.asarray(2 * (self._reach @ np.abs(forms))[:, 0])
 
     def on_generators(self, rows: Ints, coefficients: Floats) -> Floats:
-        each = np.count_nonzero(rows == rows[:1]) or 1  # functions that follow each other in one set share a product
+        each = np.count_nonzero(rows == rows[:1]) or 1  # consecutive rows of one set share a matrix product
         each = each if np.array_equal(np.repeat(rows[::each], each), rows) else 1
         found = coefficients.reshape(-1, each, coefficients.shape[1]) @ self._generators[rows[::each]].mT
         return np.asarray(found.reshape(len(rows), self._generators.shape[1]))

@@ -38,7 +38,7 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """`output` holds the controls or the scores. The action has the first highest score, after any `softmax`."""
+    """`output` holds the controls, or else the scores. The action is their first argmax, after any `softmax`."""
 
     output: Node
     # If given, entry i of the observation is first one-hot encoded with one_hot[i] classes, unless that is 0.
@@ -49,7 +49,7 @@ class Network:
     # than the graph's by up to this factor, which matters for overflow and underflow.
     stretch: float = 1.0
     parts: tuple[tuple[str, int], ...] = ()  # if the observation is a dict: its keys and their widths, in order
-    # Entries, in the graph's order, that the runtime takes as integers. The graph holds only where they are whole.
+    # The inputs, in the graph's order, that the runtime casts to integers. The graph is right only if they are whole.
     whole: tuple[int, ...] = ()
     # What the bounds assume of the runtime, as sentences for results to state.
     arithmetic: tuple[str, ...] = ("The network runs in IEEE float32, in any order of summation.",)
@@ -81,7 +81,7 @@ class Network:
 
     @property
     def limits(self) -> tuple[Floats, Floats]:
-        """The limits of a final clip, in whichever precision is wider. No output passes them, not even by rounding."""
+        """The limits of a final clip, widened to cover their float32 roundings too. No output ever passes them."""
         ends = (self.output.operation and self.output.operation.limits) or (-np.inf, np.inf)
         least, most = (np.full(self.width, end, np.float64) for end in ends)
         return np.minimum(least, least.astype(np.float32)), np.maximum(most, most.astype(np.float32))

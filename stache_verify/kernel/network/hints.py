@@ -18,7 +18,7 @@ from ..reading import Json, list_of, require
 from .enclosure import PLAIN, Choices, Claims, Enclosure
 from .rounding import OWN_ROUNDING, UNDERFLOW
 
-_MOST_LEAN = 16  # more would magnify the rounding of a slope past what a bound allows for
+_MOST_LEAN = 16  # the limit on `Choices.lean`: more would magnify a slope's rounding past what a bound allows for
 _CHOICES = ("ranges", "hull", "lean", "squares", "intervals")
 _KEYS = {*_CHOICES, "shares", "cases", "fold"}
 
@@ -27,7 +27,7 @@ def choices_in(hints: Json) -> Choices:
     if not hints:
         return PLAIN
     ranges, lean = hints.get("ranges", 0), hints.get("lean", PLAIN.lean)
-    backward = 2 if ranges == "backward" else ranges  # as certificates of version 2 say it
+    backward = 2 if ranges == "backward" else ranges  # version 2 certificates write "backward" for 2
     known = type(backward) is int and backward >= 0 and type(lean) in (int, float) and 1 <= lean <= _MOST_LEAN
     flags = all(hints.get(key, True) is True for key in ("hull", "squares", "intervals"))
     require_hint(known and flags and hints.keys() <= _KEYS, "one is unknown")
@@ -41,10 +41,11 @@ def written(choices: Choices) -> Json:
 
 
 def hinted_bounds(enclosure: Enclosure, claims: Claims, hints: Sequence[Json], joined: Mask | None = None) -> Floats:
-    """A number for each claim. In each clause, at each input, some `weights · outputs` is at least its number.
+    """A number for each claim. At each input, some claim of each clause has `weights · outputs` >= its number.
 
-    For a clause of one claim that is a lower bound, whatever the constant. A claim is `joined` if it is in the same
-    clause as the one before it. The claims are in the order of their rows, and `hints` has an entry for each set.
+    So a claim that is alone in its clause gets a lower bound on `weights · outputs`, whatever its constant. A claim is
+    `joined` if it is in the same clause as the one before it. The claims are in the order of their rows, and `hints`
+    has an entry for each set.
     """
     joined = np.zeros(len(claims.rows), bool) if joined is None else joined
     require(not joined[np.diff(claims.rows, prepend=-1) != 0].any(), "a clause reaches over two cells")
@@ -66,7 +67,7 @@ def hinted_bounds(enclosure: Enclosure, claims: Claims, hints: Sequence[Json], j
 
 
 def lowered(claims: Claims) -> Claims:
-    """Where the constants take part in a proof, it is made for slightly lower ones, so the true ones hold strictly."""
+    """The claims with slightly lower constants. If one of these is at least 0, the original claim holds strictly."""
     return claims._replace(constants=claims.constants - 4 * OWN_ROUNDING * np.abs(claims.constants) - UNDERFLOW)
 
 

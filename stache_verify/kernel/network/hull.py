@@ -1,10 +1,11 @@
-"""B7. In a ball, a ReLU lies under the plane through its values at the ball's corners (Behl et al. 2021).
+"""Step B7 of soundness.md: in a ball, a ReLU lies under the plane through its values at the ball's corners.
 
 The usual upper line of a ReLU, its chord, depends only on the range of its input. But in a ball the factors cannot all
-move far at once. The planes use that, and with many factors they are far tighter.
+move far at once. The planes use that, and with many factors they are far tighter (Behl et al. 2021).
 
-Each factor has two moves from the ball's anchor: down to one end of the box, and up to the other. An input is the
-anchor plus a share, from 0 to 1, of each move. A plane is a constant, then a coefficient for each of those shares.
+Each factor has two moves from the ball's anchor, its state nearest to the centre: down to one end of the box, and up to
+the other. An input is the anchor plus a share, from 0 to 1, of each move. A plane is stored as a constant, then a
+coefficient for each of those shares.
 """
 
 import numpy as np
@@ -18,11 +19,11 @@ from .functions.relu import Relu
 from .graph import Node
 from .inputs import InputSet
 
-_OWN = 2.0**-30  # relative to a plane's terms: more than our own float64 sums over them can lose
+_OWN = 2.0**-30  # an allowance for our own float64 rounding, relative to the summed sizes of a plane's terms
 
 
 def hull_in(sets: InputSet, first: Node) -> "Hull | None":
-    """The planes apply only to a ball without tabled factors. `first` is the network's input node."""
+    """A `Hull`, or None unless the sets are balls without one-hot factors. `first` is the network's input node."""
     return Hull(sets, first) if isinstance(sets, Ball) and not sets.wiring.tabled else None
 
 
@@ -58,9 +59,9 @@ class Hull:
     def _over_relu(self, plane: Floats) -> Floats:
         """A plane above the ReLU of the plane z0 + sum(s * z), where s is the share of each move.
 
-        A whole move uses at least the fraction q of the ball's slack, so the q * s add up to 1 at most. The plane
-        equals (1 - sum(q * s)) * z0 + sum(s * (q * z0 + z)), in which no multiplier is negative. Such multipliers can
-        be taken out of a ReLU, and the ReLU of a sum is at most the sum of the ReLUs.
+        A whole move uses at least the fraction q of the distance left at the anchor, so the q * s add up to 1 at most.
+        The plane equals (1 - sum(q * s)) * z0 + sum(s * (q * z0 + z)), in which no multiplier is negative. Such
+        multipliers can be taken out of a ReLU, and the ReLU of a sum is at most the sum of the ReLUs.
         """
         parts = np.minimum(self._costs / np.maximum(self._slack, 1)[:, None], 1)[:, :, None]
         at_anchor = np.maximum(plane[:, :1], 0)

@@ -20,7 +20,8 @@ from .wiring import Wiring
 class InputSet(ABC):
     """An array of n sets. Set i is the inputs `base[i] + move @ forms[i]`, for each move that it allows.
 
-    A move is a vector with an entry for each feature. Every set allows the move 0.
+    A move is a vector with an entry for each feature: each variable of the set, such as a factor's code (see `Wiring`).
+    Every set allows the move 0.
     """
 
     base: Floats  # (n, inputs)
@@ -31,11 +32,11 @@ class InputSet(ABC):
 
     @abstractmethod
     def box_range(self, forms: Floats) -> tuple[Floats, Floats]:
-        """How far each of (n or 1, features, m) linear functions can fall, and rise, in the box around the moves."""
+        """How far m linear functions can fall and rise in the box around each set. `forms`: (n or 1, features, m)."""
 
     @abstractmethod
     def fall(self, rows: Ints, coefficients: Floats) -> Floats:
-        """How far each of (m, features) linear functions can fall in the set `rows[i]`."""
+        """How far each linear function `coefficients[i]` can fall below its base value in the set `rows[i]`."""
 
     def term_sizes(self, forms: Floats, spread: Floats) -> Floats:
         """A bound on the summed sizes of each function's terms. `spread` is its fall plus its rise, by `box_range`."""
@@ -47,7 +48,7 @@ class Box(InputSet):
     """The states whose codes lie from `lo` to `hi`. Every field but the wiring has a row for each set."""
 
     wiring: Wiring
-    lo: Array  # (n, factors). The ends of a linear factor need not be whole
+    lo: Array  # (n, factors). The ends need not be whole for a factor in `wiring.linear`
     hi: Array
     anchor: Array  # the state of each box from which moves are measured
 
@@ -63,7 +64,7 @@ class Box(InputSet):
 
     @cached_property
     def down(self) -> Floats:
-        """(n, linear factors): how far each can move down from the anchor."""
+        """(n, linear factors): how many codes each factor can move down from the anchor."""
         return (self.anchor - self.lo)[:, self.wiring.linear].astype(float)
 
     @cached_property
@@ -105,7 +106,7 @@ class Box(InputSet):
         return self.drops(rows, coefficients).sum(axis=1)
 
     def drops(self, rows: Ints, coefficients: Floats) -> Floats:
-        """How far each function falls by the worst move of one factor: the linear factors, then the tabled ones."""
+        """For each function and factor, the most that moving that factor alone lowers it. One-hot factors come last."""
         slopes = coefficients[:, : len(self.wiring.linear)]
         parts = [np.abs(slopes) * np.where(slopes > 0, self.down[rows], self.up[rows])]
         for column, features in self.wiring.tabled:
@@ -113,7 +114,7 @@ class Box(InputSet):
         return parts[0] if len(parts) == 1 else np.hstack(parts)
 
     def changes(self, rows: Ints, column: int, table: Floats) -> Floats:
-        """(rows, codes, m): how m functions change if a tabled factor moves to each code; 0 outside the box."""
+        """(rows, codes, m): how m functions change if a one-hot factor moves to each code; 0 outside the box."""
         table = np.broadcast_to(table, (len(rows), *table.shape[1:]))
         codes, at_anchor = np.arange(table.shape[1]), self.anchor[rows, column].astype(np.int64)
         inside = (self.lo[rows, column, None] <= codes) & (codes <= self.hi[rows, column, None])
@@ -130,7 +131,7 @@ class Zonotope(InputSet):
 
     @staticmethod
     def points(inputs: Floats) -> "Zonotope":
-        """A set for each input, which holds nothing else."""
+        """For each input, the set that holds only that point."""
         return Zonotope(inputs, np.zeros((1, 0, inputs.shape[1])), np.abs(inputs), 0)
 
     def box_range(self, forms: Floats) -> tuple[Floats, Floats]:

@@ -21,8 +21,8 @@ from .hints import choices_in, hinted_bounds
 from .inputs import Box
 from .wiring import Wiring
 
-_MOST_SETS = 2_000_000  # about 300 MB. Later ones are bounded again when they are checked
-_MOST_WEIGHTS = 2**24  # in the folded networks that are kept: about 250 MB
+_MOST_SETS = 2_000_000  # the most sets whose bounds are kept: about 300 MB. Later ones are bounded again by the check
+_MOST_WEIGHTS = 2**24  # the most weights in all the folded networks that are kept: about 250 MB
 
 
 class _Page(NamedTuple):
@@ -31,8 +31,8 @@ class _Page(NamedTuple):
 
 class Ledger:
     def __init__(self) -> None:
-        self._entries: dict[bytes, bytes] = {}  # for each set, float64s: its required lead, then each claim's bound
-        self.flows: dict[bytes, object] = {}  # kept by `plant/logbook.py`
+        self._entries: dict[bytes, bytes] = {}  # by hash of a set, as float64s: `required_lead`, then each bound
+        self.flows: dict[bytes, object] = {}  # where a plant's sets led, which `plant/logbook.py` stores here
         self._folds: dict[bytes, Wiring] = {}
         self._weights = 0
 
@@ -53,7 +53,7 @@ class Ledger:
             self._entries |= page.entries
 
     def hand_over(self) -> "_Page":
-        """Remove the bounds, for another process's `take_over`."""
+        """Remove and return the cached bounds, to be passed to `take_over` in another process."""
         page, self._entries = _Page(self._entries), {}
         return page
 
@@ -80,7 +80,7 @@ class Ledger:
     def recall(
         self, sets: Box, claims: Claims, hints: Sequence[Json], joined: Mask | None = None
     ) -> tuple[Floats, Floats]:
-        """Each set's required lead, and each claim's number from `hinted_bounds`. Both are NaN where none is kept."""
+        """Each set's `Enclosure.required_lead`, and each claim's number from `hinted_bounds`. NaN if not cached."""
         leads, bounds = np.full(len(sets), np.nan), np.full(len(claims.rows), np.nan)
         for row, own, key in _keys(sets, claims, list(map(choices_in, hints)), hints, joined) if self._entries else ():
             if (entry := self._entries.get(key)) is not None:
@@ -96,7 +96,7 @@ def _keys(
     if (np.diff(claims.rows) < 0).any():
         raise ValueError("The claims are not in the order of their rows.")
     starts: Ints = np.searchsorted(claims.rows, np.arange(len(sets) + 1))
-    table = np.column_stack([getattr(sets, field.name) for field in fields(sets)[1:]]).astype(float)  # but the wiring
+    table = np.column_stack([getattr(sets, field.name) for field in fields(sets)[1:]]).astype(float)  # all but `wiring`
     weights = np.zeros((len(claims.rows), 1 + claims.weights.shape[1]))
     weights[:, 0] = 0 if joined is None else joined
     weights[:, 1:] += claims.weights  # adding to 0 turns -0.0 into 0.0
@@ -121,7 +121,7 @@ def digest_of(wiring: Wiring) -> bytes:
 
 
 def _as_bytes(part: object) -> Iterator[bytes | memoryview]:
-    """All that a value holds. Containers and operations are taken apart, since `repr` would shorten their arrays."""
+    """A value's whole content as bytes. Containers and operations are taken apart, as `repr` would shorten arrays."""
     if isinstance(part, np.ndarray):
         yield f"{part.dtype}{part.shape}".encode()
         yield np.ascontiguousarray(part).data

@@ -1,4 +1,4 @@
-"""Every operation by name, for code that builds graphs. A bound needs only the files of those that its graph has."""
+"""Every operation by name, for code that builds graphs. The kernel imports each from its own file, if needed."""
 
 from .functions.affine import Affine, joined
 from .functions.arithmetic import Cast, Power, Product, Reciprocal, Sqrt, Stray

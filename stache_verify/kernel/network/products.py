@@ -1,4 +1,4 @@
-"""B10. The errors of all products' tangent planes, bounded together as one quadratic form.
+"""Step B10 of soundness.md: the errors of all products' tangent planes, bounded together as one quadratic form.
 
 A product a * b is its tangent plane at (p, q), plus the remainder (a - p) * (b - q). The backward pass takes each
 remainder at its worst. But a and b are nearly linear in the input, so the weighted sum of all the remainders is nearly
@@ -19,8 +19,8 @@ from .functions.base import Range
 from .graph import Node
 from .inputs import Box, InputSet
 
-_OWN = 2.0**-36  # relative to the operands' scales: more than our own float64 sums here can lose
-_SWEEPS = 6  # of coordinate descent
+_OWN = 2.0**-36  # an allowance for our own float64 rounding here, relative to the product of the operands' scales
+_SWEEPS = 6  # passes of coordinate descent in `_least_by_tangent`
 
 
 class _Remainders(NamedTuple):
@@ -33,7 +33,7 @@ class _Remainders(NamedTuple):
 
 
 def products_in(sets: InputSet) -> "Products | None":
-    """This applies only to a box, and the network's input must be linear in every factor: none may be tabled."""
+    """A `Products`, or None unless the sets are plain boxes in which no factor is one-hot encoded."""
     return Products(sets) if type(sets) is Box and not sets.wiring.tabled else None
 
 
@@ -59,7 +59,7 @@ class Products:
     def regained(self, rows: Ints, weights: dict[Node, Floats], coefficients: Floats) -> Floats:
         """By how much each bound may be raised, given the weights and the coefficients of its backward pass.
 
-        That pass took the linear function of e, too, at its worst. Here both are minimised together.
+        That pass minimised the linear part and each remainder separately. Here their sum is minimised as a whole.
         """
         slopes = coefficients * self._half[rows]
         gain, form = np.abs(slopes).sum(axis=1) * (1 - _OWN), np.zeros((*slopes.shape, slopes.shape[1]))
@@ -83,7 +83,7 @@ def _least_by_entry(slopes: Floats, form: Floats) -> Floats:
 
 
 def _least_by_tangent(slopes: Floats, form: Floats) -> Floats:
-    """The same, after a convex part of the form is replaced by its tangent plane at some point.
+    """As `_least_by_entry`, after a convex part of the form is replaced by its tangent plane at some point.
 
     Any `roots @ roots.T` is convex, and any point will do. So neither the eigenvectors nor the descent need be
     accurate.

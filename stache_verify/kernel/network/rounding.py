@@ -16,7 +16,7 @@ LARGEST = 1e30  # no bound is made if a value may be larger, since a partial sum
 OWN_ROUNDING = 2.0**-48  # the relative error allowed per term in the kernel's own float64 sums: 32 unit roundoffs
 UNDERFLOW = 1e-290  # more than one of our own float64 sums can lose to underflow
 
-_SPARE_ROUNDINGS = 12  # the products, the bias, and the casts of weights and inputs
+_SPARE_ROUNDINGS = 12  # roundings allowed beyond one for each term: for the products, bias and casts, and some to spare
 
 
 def gamma(terms: Ints | int) -> Floats:

@@ -1,4 +1,4 @@
-"""B6. A step of the backward pass through an activation whose slopes, or whose cases, are given by hints."""
+"""Step B6 of soundness.md: the backward pass through an activation whose slopes or cases are given by hints."""
 
 from typing import NamedTuple
 
@@ -12,24 +12,25 @@ from .rounding import OWN_ROUNDING
 
 
 class Case(NamedTuple):
-    """B6. What is assumed of one ReLU node's inputs z, and how the backward pass uses that. Each has a row per claim.
+    """B6. The ranges assumed for one ReLU node's inputs z, and how the backward pass uses them, with a row per claim.
 
-    A unit with a `pull` does not use a line. Its weight w on relu(z) becomes the weight w * slope + pull on z, and the
-    difference between the two terms is bounded over z from `low` to `high`. That is sound for any slope and pull.
+    A neuron with an entry in `pulls`, which acts as a Lagrange multiplier, is not bounded by a line. Its term w *
+    relu(z) becomes (w * slope + pull) * z, and the difference between the two is bounded over z from `low` to `high`.
+    That is sound for any slope and pull.
     """
 
     low: Floats
     high: Floats
-    pulls: Floats  # NaN for a unit that uses its line
-    added: Floats | float = 0.0  # these multiples of z, for units with a pull, are a further part of the claim
-    lifts: Floats | float = 0.0  # B7. These nonnegative weights on relu(z) are taken from the hull's upper planes
+    pulls: Floats  # NaN for a neuron that is bounded by its line as usual
+    added: Floats | float = 0.0  # multiples of z that are added to the claim, for neurons with a pull
+    lifts: Floats | float = 0.0  # B7. Nonnegative weights on relu(z) that are bounded by `Hull.upper` instead
 
 
 def hinted_line(enclosure: Enclosure, node: Node, rows: Ints, rising: Mask, slopes: Floats) -> tuple[Floats, Floats]:
     """The slopes and offsets of an activation's lower lines where `rising`, and of its upper lines elsewhere.
 
     An entry of `slopes` that is NaN or negative stands for the default. Any other is sound, since its offset is
-    computed here so that the line clears the function.
+    computed here so that the line never crosses the function.
     """
     step, lines, operand = node.operation, enclosure.values[node].lines, enclosure.values[node.operands[0]]
     if lines is None or not isinstance(step, Activation):
@@ -55,8 +56,8 @@ def through_hints(
     case: Case | None,
     planes: list[Floats],
 ) -> tuple[Floats, Floats]:
-    """One step of the backward pass by hints: the weights on the activation's input, and what the bound gains."""
-    if enclosure.hull:  # B7. This part of the negative weights goes to the hull's upper planes
+    """One hinted step of the backward pass: (weights on the activation's input, a constant to add to the bound)."""
+    if enclosure.hull:  # B7. `taken` is the part of the weights that is bounded by the hull's upper planes
         taken = np.fmax(-chosen, 0) * np.minimum(weights, 0) - (case.lifts if case else 0)
         if taken.any():
             planes.append(enclosure.hull.ceilings(node, rows, taken))

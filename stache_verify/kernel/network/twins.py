@@ -1,8 +1,8 @@
-"""B8. Two networks as one graph, which also carries the gaps between their values if they are near copies.
+"""Step B8 of soundness.md: two networks as one graph. For near copies it also has the gaps between their values.
 
-Each activation of the new network is paired with one of the old, and gets a node for the gap between the two. Whatever
-lies between such pairs is multiplied out into one affine step, so it does not matter how either network spells it. The
-gaps are true of any pairing: a poor one only gives wider bounds.
+Each activation of the new network is paired with one of the old, and gets a node for their gap: the new value less the
+old. Whatever lies between such pairs is multiplied out into one affine step, so it does not matter how either network
+divides it into layers. Any pairing is sound: a poor one only gives wider bounds.
 """
 
 from collections import Counter
@@ -25,11 +25,11 @@ from .graph import Network, Node, Unreadable, add_to
 from .wiring import Wiring
 
 _WIDEST = 2048  # the widest layer that is paired, since the weights of a gap are dense
-_NEAR = 0.25  # near copies differ by at most this share of their weights. In others, the gaps would only cost time
+_NEAR = 0.25  # networks are near copies if their weights differ by under this share. For others, gaps only cost time
 
 
 def wired_beside(first: Wiring, other: Wiring, gaps: bool) -> Wiring:
-    """Both networks on one state. They must have the same features."""
+    """One wiring that runs both networks on the same state. Their wirings must have the same features."""
     if first.linear.tolist() != other.linear.tolist() or first.tabled != other.tabled or other.recalled:
         raise Unreadable("the two policies see the factors in different ways")
     offset, matrix = np.append(first.offset, other.offset), np.hstack((first.matrix, other.matrix))
@@ -67,7 +67,7 @@ def _output_gap(old: Network, new: Network) -> Node | None:
 
 
 def _places(network: Network) -> Iterator[tuple[Node, object]]:
-    """Each node that may be paired, and a key that its partner shares: its kind, width and position among those.
+    """Each node that may be paired, and the key that finds its partner: (kind, width, its number among such nodes).
 
     A ReLU of what a ReLU has already made nonnegative is left out, since only one of the networks may repeat it.
     """
@@ -86,7 +86,7 @@ def _places(network: Network) -> Iterator[tuple[Node, object]]:
 
 
 def _kind(step: Elementwise, width: int) -> object:
-    """Equal for two steps only if `Gap` can take them. None for a step that only rounds, or that no runtime runs."""
+    """A key that two steps share only if `Gap` can pair them. None if the step only rounds, or is one of `gaps.py`."""
     if isinstance(step, Unchanged | Quantise | Gap | Added | Narrower):
         return None
     if isinstance(step, Clip):  # a float16 copy has rounded limits, and `Gap` allows for the difference
@@ -109,7 +109,7 @@ class _Twins:
     def __init__(self, old: Network, new: Network, partners: dict[Node, Node]) -> None:
         """`partners` has the old node for each new one that is paired, in the new network's order."""
         self._old, self._new, self._partners, self._paired = old, new, partners, {*partners, *partners.values()}
-        self.weight = self.changed = 0.0  # the total size of the weights on paired nodes, and of their changes
+        self.weight = self.changed = 0.0  # summed absolute weights on paired nodes: the old ones, and their changes
         self._gaps: dict[Node, Node] = {}
         for b, a in partners.items():
             assert isinstance(a.operation, Elementwise) and isinstance(b.operation, Elementwise)
@@ -127,7 +127,7 @@ class _Twins:
         self.changed += sum(np.abs(part).sum() for node, part in weights.items() if node in self._paired)
         steps = old.steps + new.steps
         for operand in (operand for node, _, _ in steps for operand in node.operands):
-            weights.setdefault(operand, np.zeros((b.width, operand.width)))  # its size decides the step's rounding
+            weights.setdefault(operand, np.zeros((b.width, operand.width)))  # an input only for the error bound
         starts = np.cumsum([0, *(node.width for node in weights)])
         columns = {node: start + np.arange(node.width) for node, start in zip(weights, starts, strict=False)}
         rounded = tuple(
@@ -137,7 +137,7 @@ class _Twins:
         return Node(b.width, AffineGap(np.hstack([*weights.values()]), new.bias - old.bias, steps=rounded), (*weights,))
 
     def _expanded(self, network: Network, end: Node) -> _Sum:
-        """Follow a node back to the input and the paired nodes, through affine steps and those near the identity."""
+        """Follow a node back to the input and the paired nodes, through affine steps, roundings, clips and ReLUs."""
         pending: dict[Node, Floats] = {end: np.eye(end.width)}
         bias, steps = np.zeros(end.width), []
         for node in reversed(network.nodes):

@@ -14,11 +14,11 @@ from .graph import Network
 class Recalled(NamedTuple):
     """Inputs that are looked up by a factor's code: a policy's memory in each row of a log.
 
-    That factor has no features, so no set of inputs may hold two of its codes.
+    The factor in `column` is the row's number. The inputs are not linear in it, so a box must fix it to one code.
     """
 
     column: int
-    places: Ints  # among the network's inputs. The offset and the matrix are zero there
+    places: Ints  # which of the network's inputs are looked up. The wiring's offset and matrix are zero there
     table: Floats  # (codes, places)
 
 
@@ -37,7 +37,8 @@ class Wiring:
     tabled: tuple[tuple[int, slice], ...]  # (the factor's column, its features)
     whole: tuple[int, ...] = ()  # the factors that the policy casts to integers: the graph holds only at whole values
     recalled: Recalled | None = None
-    # If not empty: the last features are a policy's memory, which starts as this, and the last outputs its next value.
+    # A policy's initial memory. If there is one, the last features are the memory, and the last outputs the next
+    # memory.
     first_memory: tuple[float, ...] = ()
 
     def inputs(self, states: States) -> Floats:

@@ -14,7 +14,7 @@ from .base import Operation
 
 @dataclass(frozen=True, eq=False)
 class Affine(Operation):
-    """`weight @ x + bias`, where x is the operands joined. The arrays are float64 copies of the runtime's numbers.
+    """`weight @ x + bias`, where x is the operands concatenated. The arrays hold the runtime's numbers in float64.
 
     It stands for one rounded step of the runtime. Two steps are two nodes: multiplying their weights together would
     hide the rounding between them. An `exact` step has no float32 error: it only copies or negates values, or it is
@@ -111,7 +111,7 @@ def as_rows(array: Floats) -> Floats:
 
 
 def joined(arrays: "tuple[Floats, ...] | list[Floats]") -> Floats:
-    """Side by side along the last axis. A first axis of length 1 stands for every row."""
+    """Concatenate along the last axis. An array whose first axis has length 1 is repeated for every row."""
     if len(arrays) == 1:
         return arrays[0]
     rows = max(map(len, arrays))

@@ -50,7 +50,7 @@ class Power(Activation):
         return [-turn, turn]
 
     def error(self, *ranges: Range) -> Floats:
-        """Holds whether the runtime uses `pow` or repeated products."""
+        """This bound holds whether the runtime uses `pow` or repeated products."""
         return (FUNCTION_ERROR + self.exponent * UNIT) * ranges[0].size ** self.exponent + self.exponent * TINY
 
 
@@ -122,7 +122,7 @@ class Cast(Unchanged):
 
 @dataclass(frozen=True, eq=False)
 class Stray(Unchanged):
-    """A value that the runtime computes by another formula. Its error is at most `share` times the second operand."""
+    """The first operand, which the runtime computes by another formula, with an error up to `share` * |the second|."""
 
     name = "stray"
     share: float

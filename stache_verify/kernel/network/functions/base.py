@@ -22,7 +22,8 @@ class Range(NamedTuple):
 class Lines(NamedTuple):
     """slopes · operands + below <= result <= slopes · operands + above, with a slope for each operand.
 
-    `floors` are the slopes that the backward pass uses for the lower line. They differ only under a `hinged` step.
+    `floors` are the slopes that the backward pass uses for the lower line. They differ from `slopes` only if the
+    operation is `Elementwise.hinged`.
     """
 
     slopes: tuple[Floats, ...]
@@ -47,12 +48,13 @@ class Operation(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Elementwise(Operation):
-    """Entry i of its result depends on entry i of each operand. All but `evaluate` is float64.
+    """Entry i of its result depends on entry i of each operand. Every method but `evaluate` works in float64.
 
     Where it may be undefined on a range, its image is not finite, and so no bound is made.
     """
 
-    # Whether the lower line holds with any slopes from 0 to 1 that have the same sum as its own, as under a ReLU.
+    # Whether the lower line stays valid if its slopes are changed to any others from 0 to 1, as under a ReLU. With two
+    # operands, as in a maximum, the slopes must add up to 1.
     hinged: ClassVar[bool] = False
 
     @property
@@ -87,7 +89,7 @@ class Elementwise(Operation):
 
     @staticmethod
     def to_narrow(operands: int) -> int:
-        """For how many of its operands, from the first, narrower ranges are sought where it bends."""
+        """How many operands, counted from the first, should have their ranges narrowed where the operation `bends`."""
         return operands
 
     def error(self, *ranges: Range) -> Floats | float:
@@ -122,7 +124,7 @@ class Activation(Elementwise):
         return self._extremes(ranges[0], at_low, at_high, np.zeros(at_low.shape))
 
     def of_entries(self, entries: Ints) -> Self:
-        """The activation that applies to these entries of a vector, where each entry has its own settings."""
+        """This activation for just these entries of its vector, if it has a setting for each entry, as a PReLU does."""
         settings = {field.name: getattr(self, field.name) for field in fields(self)}
         own = {name: value[entries] for name, value in settings.items() if np.size(value) > 1}
         return replace(self, **own) if own else self

@@ -19,7 +19,7 @@ class Convolution(Affine):
     """Result (g, f, p) is its bias, plus the sum over t of `weight[g, f, t]` times the input at `places[g, t, p]`.
 
     That is the filter f of the group g, at the position p. A copy, a scaling or a pooling has a group for each result.
-    The place `inputs` is padding, and stands for 0. No sum may have any other place twice.
+    The index `inputs`, one past the last input, is padding and stands for 0. No sum may read any other input twice.
     """
 
     name = "convolution"
@@ -75,7 +75,7 @@ class Convolution(Affine):
 
     @cached_property
     def _rounds(self) -> list[tuple[Ints, Ints]]:
-        """All the terms but padding, with their places, in rounds that each have no place twice."""
+        """Groups of (terms, the inputs that they read), without padding. No group has an input twice, so `+=` works."""
         places = self.places.ravel()
         order = np.argsort(places, kind="stable")[: np.count_nonzero(places < self.inputs)]
         turns = aranges(np.bincount(places[order]))
@@ -92,7 +92,7 @@ class Convolution(Affine):
         return self._by_columns(gathered, values, len(self.bias), weight.dtype.type)
 
     def _by_columns(self, apply: Callable[[Floats], Floats], values: Floats, width: int, dtype: type) -> Floats:
-        """Apply a function of (entries, rows) arrays along the last axis. So transposed, a gather copies whole runs."""
+        """Run `apply` on batches of `values`, transposed to (entries, rows) so that gathers read contiguous memory."""
         rows, step = as_rows(values), max(8, _HELD // self.places.size)
         result: Floats = np.empty((len(rows), width), dtype)
         for start in range(0, len(rows), step):

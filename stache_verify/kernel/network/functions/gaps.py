@@ -23,10 +23,10 @@ from .smooth import Elu, Erf, Exp, Sigmoid, Softplus, Tanh, Wave
 T = TypeVar("T")
 
 _SLOPE_ERROR = 2.0**-20  # far more than `derivatives` can lose, to rounding or to a finite difference
-_SMALL = 16  # times smaller than the range of its values, for a gap to be narrowed
-_PREFERENCE = 4  # a gap is bounded through the two values only if that is this many times tighter
+_SMALL = 16  # a gap's range is narrowed only if the gap is this many times smaller than the old operand's range
+_PREFERENCE = 4  # the two steps' own lines replace the mean value bound only if they are this many times tighter
 
-# The slope of each of these is monotone on either side of 0.
+# The derivative of each of these activations is monotone on either side of 0.
 _TURNING_AT_ZERO = (Kinked, Tanh, Sigmoid, Erf, Exp, Elu, Softplus, Power, Reciprocal, Sqrt)
 
 
@@ -34,8 +34,8 @@ class RoundedStep(NamedTuple):
     """An affine step of one of the two networks, as part of an `AffineGap`."""
 
     step: Affine
-    columns: Ints  # where the step's inputs lie among those of the gap
-    reach: Floats  # (the step's outputs, the gap's outputs): how far an error in the one can move the other
+    columns: Ints  # where the step's inputs lie among those of the `AffineGap`
+    reach: Floats  # (step outputs, gap outputs): how far an error of 1 in each step output can move each gap output
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +77,7 @@ class Gap(Elementwise):
         return *map(np.zeros_like, gaps), *falls, *self.new.derivatives(*b)
 
     def lines(self, *ranges: Range) -> Lines:
-        """For each entry, lines in the gaps or else the difference of the two steps' own lines."""
+        """For each entry, the mean value bound in terms of b - a, or else the difference of the steps' own lines."""
         gaps, a, b = _thirds(ranges)
         (below, above), slopes, own = self._mismatch(b[0]), [], np.zeros(gaps[0].low.shape)
         for gap, (least, most) in zip(gaps, _slope_ranges(self.old, *_between(a, b)), strict=True):
@@ -123,7 +123,7 @@ class Gap(Elementwise):
 
 @dataclass(frozen=True, eq=False)
 class Added(Elementwise):
-    """What a step adds to its first operand. It carries a step that only one network has, such as a rounding."""
+    """step(x) - x for its first operand x. It accounts for an unpaired step, such as a rounding in one network."""
 
     name = "added"
     step: Elementwise
@@ -143,7 +143,7 @@ class Added(Elementwise):
         return _less(self.step.image(*ranges), ranges[0])
 
     def bends(self, *ranges: Range) -> Mask:
-        """The step's own node has already had these ranges narrowed."""
+        """Nowhere, so that nothing is narrowed: the step's own node has already narrowed these ranges."""
         return np.zeros(ranges[0].low.shape, bool)
 
     def error(self, *ranges: Range) -> Floats | float:

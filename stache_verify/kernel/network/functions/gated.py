@@ -20,8 +20,8 @@ _TAIL = 1e-9
 
 class Gated(Activation):
     steepest, absolute_error, relative_error = 1.13, 4 * TINY, 2 * FUNCTION_ERROR
-    curvature: ClassVar[float]  # no second derivative is larger in size
-    core: ClassVar[float]  # further from 0 than this, it is within _TAIL of a ReLU
+    curvature: ClassVar[float]  # a bound on the absolute value of the second derivative
+    core: ClassVar[float]  # where |z| exceeds this, the function is within _TAIL of a ReLU
 
     @abstractmethod
     def gate(self, z: Floats) -> Floats: ...

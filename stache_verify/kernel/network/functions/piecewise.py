@@ -47,7 +47,7 @@ class LeakyRelu(Kinked):
 
 @dataclass(frozen=True, eq=False)
 class Clip(Activation):
-    """A limit may be infinite, and there may be one for each entry."""
+    """Clips its operand to the limits `least` and `most`. A limit may be infinite, or differ for each entry."""
 
     name = "clip"
     steepest = 1.0
@@ -61,7 +61,7 @@ class Clip(Activation):
 
     @property
     def absolute_error(self) -> float:
-        """The runtime may hold a limit in another precision."""
+        """The rounding of a limit, which the runtime may hold in another precision."""
         limits = np.abs(np.append(self.least, self.most))
         return UNIT * float(limits[np.isfinite(limits)].max(initial=0))
 

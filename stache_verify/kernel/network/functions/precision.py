@@ -37,7 +37,7 @@ class Quantise(Elementwise):
 
     @property
     def band(self) -> float:
-        """The gap that rounding puts between its lines, with their float32 error."""
+        """How far rounding to a multiple moves the upper and lower lines apart, including float32 error."""
         return self.step + 3 * self._slack
 
     @property
@@ -46,21 +46,21 @@ class Quantise(Elementwise):
 
     @property
     def _slack(self) -> float:
-        """How far the division, and an addition of the zero point after it, can move an operand within the limits."""
+        """How far float32 rounding, in dividing by `step` and adding the zero point, can shift an in-range operand."""
         return STEP_ERROR * (self.most - self.least)
 
     def evaluate(self, *operands: Floats) -> Floats:
         return np.rint(self.clip.evaluate(*operands) / self.step) * self.step
 
     def derivatives(self, *operands: Floats) -> tuple[Floats, ...]:
-        """Those of the clip, since a staircase's own would not guide a search."""
+        """The clip's derivatives. The staircase's own are 0 almost everywhere, and would not guide a search."""
         return self.clip.derivatives(*operands)
 
     def image(self, *ranges: Range) -> Range:
         return Range(self.evaluate(ranges[0].low - self._slack), self.evaluate(ranges[0].high + self._slack))
 
     def lines(self, *ranges: Range) -> Lines:
-        """The clip's lines, half a step further out. Where at most two multiples are possible, level lines at those."""
+        """The clip's lines, each moved out by half a step. If at most two results are possible, flat lines at those."""
         (slope,), below, above, _ = self.clip.lines(*ranges)
         (low, high), miss = self.image(*ranges), self.step / 2 + self._slack
         level = high - low < 1.5 * self.step
@@ -90,7 +90,7 @@ class Half(Unchanged):
 
 @dataclass(frozen=True, eq=False)
 class Offset(Unchanged):
-    """A value that a rounding elsewhere may move by up to `most`, such as that of a bias to an integer."""
+    """Its operand, give or take `most`. That allows for a rounding elsewhere, such as of a bias to an integer."""
 
     name = "offset"
     most: Floats  # for each entry

@@ -7,7 +7,7 @@ from .base import Activation, Lines, Range
 
 
 class Kinked(Activation):
-    """Straight on either side of 0."""
+    """An activation that is linear on either side of 0."""
 
     def turns(self, slope: Floats, span: Range) -> list[Floats | float]:
         return [0.0]

@@ -1,4 +1,4 @@
-"""Curves for which a formula tells where they have a given slope."""
+"""Smooth activations for which the points with a given slope are known in closed form."""
 
 import math
 from dataclasses import dataclass
@@ -46,7 +46,7 @@ class Sigmoid(Activation):
         return (sigmoid(operands[0]) * sigmoid(-operands[0]),)
 
     def turns(self, slope: Floats, span: Range) -> list[Floats | float]:
-        """From those of tanh, since sigmoid(z) = (1 + tanh(z / 2)) / 2."""
+        """Scaled from tanh's `turns`, since sigmoid(z) = (1 + tanh(z / 2)) / 2."""
         return [2 * turn for turn in Tanh().turns(4 * slope, span)]
 
 
