@@ -35,8 +35,8 @@ class LoadedPolicy:
     """A loaded policy as the kernel's `TrustedPolicy`.
 
     The oracle may compute actions from a network's weights. So the first `reruns` of them, and a sample of each later
-    batch, are also run in the user's runtime, which must agree. Where our own pass stands in for that runtime, this
-    would only repeat the same work, unless the answers came from a checkpoint.
+    batch, are also run in the user's runtime, which must agree. If our own float32 pass stands in for that runtime,
+    this mostly repeats the same work, so only the samples are run again, unless answers may come from a checkpoint.
     """
 
     def __init__(self, subject: Subject, oracle: Oracle, reruns: float = math.inf) -> None:
@@ -54,7 +54,8 @@ class LoadedPolicy:
             if len(rows) > (most := max(self._reruns, _LATER_RERUNS)):
                 rows = rows[np.linspace(0, len(rows) - 1, int(most)).astype(int)]
             self._reruns -= len(rows)
-            for row in rows[self.run(states[rows])[0] != actions[rows]]:  # a near tie may go another way in a batch
+            # Rerun each mismatch alone, since a batch may settle a near tie differently.
+            for row in rows[self.run(states[rows])[0] != actions[rows]]:
                 self._require(self.run(states[[row]])[0][0] == actions[row], self.oracle.space.floats(states[[row]]))
         return actions
 

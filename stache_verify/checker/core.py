@@ -56,7 +56,7 @@ def read_certificate(source: files.PathLike | Json) -> Json:
 
 
 def _require_shallow(claim: Json) -> None:
-    """A result repeats the claim, and deep nesting would overflow the stack of whatever prints it."""
+    """Reject a deeply nested claim: the result includes it, and printing it would overflow the stack."""
     level: list[Any] = [claim]
     for _ in range(_DEEPEST):
         inside = (part.values() if isinstance(part, dict) else part for part in level)
@@ -118,7 +118,8 @@ def subject_of(certificate: Json, policies: Sequence[Policy], given: Domain | No
         policies = [SideBySide([[policy] for policy in policies])]
     if len(policies) != len(recorded):
         raise InputError(f"The certificate is about {len(recorded)} policies. Give --policy once for each, in order.")
-    for policy, name in zip(policies, encodings, strict=True):  # a table takes ranks, whatever the encoding
+    # A policy that is a table is looked up by rank, so any encoding fits it.
+    for policy, name in zip(policies, encodings, strict=True):
         require(policy.by_rank or domain.encoding in (None, name), f"it is about the {name} encoding")
     another = "it is about another policy: the hashes differ (to test a retrained policy, use --retrained)"
     if side_by_side:
@@ -193,7 +194,7 @@ def check_certificate(
 
 
 def _within_limits(subject: Subject, kind: str, claim: Json) -> list[Property]:
-    """Apply a task's input limits to the claim, since the kernel has none. Returns the claim's properties, if any."""
+    """Apply the limits on users' input to the claim, since the kernel has none. Returns its properties, if any."""
     if kind == "diff" and claim["when"] is not None:
         space = subject.space if needs_grid(kind, claim) else subject.space.over_reals()
         space.expression(claim["when"], "claim.when")
@@ -233,7 +234,7 @@ def confirming(subject: Subject) -> Iterator[World]:
         with signals.handled(signal.SIGINT):
             with subject.budget.overtime():
                 yield own_world(subject)
-            if signals.asked_to_stop():  # Ctrl-C was held back during the check; it stops what follows
+            if signals.asked_to_stop():  # a Ctrl-C during the check was deferred, and takes effect now
                 subject.budget.stopped_by(KeyboardInterrupt())
         subject.budget.settle()
     except RuntimeMismatch as fault:

@@ -38,7 +38,8 @@ def confirm_always(world: World, prop: StatedProperty, claim: Json, proof: objec
     if example is not None or vacuity is not None:
         require(found["status"] == "proved", "only a proved property has proof of its `when`")
         found["vacuous"] = extras.witnesses.is_vacuous(world, prop, example, vacuity)
-    elif found["status"] == "proved" and claim["vacuous"] is False:  # with no condition, any state is an example
+    # Without `when` or `valid`, no example is needed: any state would be one.
+    elif found["status"] == "proved" and claim["vacuous"] is False:
         any_state = prop.premise.trivial and prop.space.valid.trivial and prop.space.sizes.all()
         found["vacuous"] = False if any_state else None
     require_same(claim, found, "the verdict")
@@ -46,7 +47,7 @@ def confirm_always(world: World, prop: StatedProperty, claim: Json, proof: objec
 
 
 def _rule(world: World, prop: StatedProperty) -> NothingBad:
-    """Real numbers cannot be queried. So over the reals, without sensor error, the rule for bounded cells is enough."""
+    """The rule that the cover must meet. Over the reals with no sensor error, no cell is queried, so it is simpler."""
     broken = prop.premise & ~prop.condition
     if prop.space.has_reals and not prop.noisy:
         return NothingBad(world, BadStates(prop.space, broken))

@@ -21,9 +21,10 @@ from ..world import World
 def confirm_bracket(
     world: World, whole: SpaceCells, keeps: Callable[[States], Mask], rules: list[CoverRule], proof: object
 ) -> tuple[int, int]:
-    """Returns the two bounds. A state is marked if it `keeps` the action.
+    """Returns the lower and upper bound. A state is "marked" (see `covers/cuts.py`) if it `keeps` the action.
 
-    `rules` has the rule for unmarked slabs, and then the rule for marked ones. Both make the same claims.
+    `rules` has the rule for unmarked slabs, and then the rule for marked ones. Both ask for the same linear claims.
+    Slabs and their levels are defined in `covers/slabs.py`.
     """
     tree, links, apart = fields(proof, "the region's bracket", "cells", "links", "apart")
     cuts = Cuts(world, tree, whole, world.space.valid)
@@ -68,8 +69,8 @@ def _joined(cuts: Cuts, seed: States, links: Any) -> int:
         require(inside.all(), "a link is false: one of its states is not in its piece")
     steps = cells.space.distances(starts, ends).sum(axis=1)
     require((ends[0] == seed).all() and (steps <= 1).all(), "a link is false: it is no single step")
-    # Each piece must itself be connected. It is if it holds the lowest or highest corner of its box. It is too if it is
-    # two steps thick: then either a step up the levels or a step down stays inside it, so a path can always go on.
+    # Each piece must itself be connected. That holds if it contains the lowest or highest level of its box, or if it is
+    # two steps thick: then from any state a step up or a step down in level stays inside it, so a path can go on.
     step = -(np.abs(spans) // (cells.lo - cells.hi - 1)).min(axis=1)
     thick = (first == 0) | (last == np.abs(spans).sum(axis=1)) | (last - first >= 2 * step)
     require((thick & cuts.sure[leaves]).all(), "a linked piece may have holes, or fall apart")

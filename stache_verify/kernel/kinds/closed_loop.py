@@ -35,7 +35,7 @@ class Loop:
         acting = StateSet(self.space, acting, "the acting set")
         ended = StateSet(self.space, ended, "the ended set")
         self.acting, self.size = acting.size, acting.size + ended.size
-        # The file lists a depth for each state. Checking their number first stops a short file from filling the memory.
+        # The file lists a depth for each state. Counting them first stops a short file from claiming a huge set.
         self.depth = vector(depth, "the depths", self.size, 0, self.size - 1)
         self.ranks = np.append(acting.ranks(), ended.ranks())
         states, self.initial_probability = world.dynamics.initial()
@@ -81,7 +81,7 @@ class Loop:
             raise Rejected(f"the state {self.space.text(state)} {fault}")
 
     def holds(self, condition: Condition) -> Mask:
-        """Whether the condition holds for each choice. One that speaks of the policy is false at an ended node."""
+        """Whether the condition holds for each choice. One that mentions the policy is false at an ended node."""
         if condition.forms:
             return self._holds_for_some_scores(condition)
         parts = []
@@ -141,7 +141,7 @@ class Avoidance:
         return ranks
 
     def steps(self, listed: object) -> Ints:
-        """Within how many steps every path from each node meets the goal."""
+        """Check and return the listed ranking `steps`: the most steps that a path from each node takes to the goal."""
         return self.ranking(listed, "steps", self.goal, np.maximum, np.maximum)
 
     def late(self, ranks: Ints, within: int | None) -> Mask:

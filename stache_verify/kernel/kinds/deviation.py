@@ -18,11 +18,11 @@ from ..reading import Confirmed, Json, fields, list_of, on_one_line, quoted_if_o
 from ..world import World
 from .extreme import Extreme, confirm_extremes
 
-MOST_SCORES = 64  # since there is a form for each pair of them
+MOST_SCORES = 64  # the most scores that can be compared, since each pair of them needs a linear form
 
 
 def move_forms(controls: int, heads: Sequence[int]) -> Floats:
-    """(deviations, forms, outputs): each deviation is the greatest of its forms, at the new outputs less the old."""
+    """(deviations, forms, outputs): linear forms of new minus old outputs. Each deviation is its forms' maximum."""
     each = np.eye(controls or sum(heads))
     if controls:
         return np.stack((each, -each), axis=1)
@@ -30,7 +30,7 @@ def move_forms(controls: int, heads: Sequence[int]) -> Floats:
 
 
 def on_both(forms: Floats, signs: Sequence[int]) -> Floats:
-    """The same forms, on the old outputs and then the new. A policy that takes its lowest score has the sign -1."""
+    """The forms over the old outputs followed by the new. `signs` has -1 for a policy that takes its lowest score."""
     return np.concatenate((-signs[0] * forms, signs[1] * forms), axis=2)
 
 
@@ -60,7 +60,7 @@ def confirm_deviation(world: World, claim: Json, proof: Json) -> Confirmed:
 
 
 def claim_of(controls: Sequence[str], found: Sequence[Extreme], when: str | None, limits: Sequence[str] | None) -> Json:
-    """`limits` has the most that each deviation may be. Without them, the claim is proved if each has an upper end."""
+    """The claim for these brackets. `limits` caps each deviation; without it, finite upper bounds count as proved."""
 
     def bracket(some: Sequence[Extreme]) -> Json:
         at_most = max(0.0, *(extreme.at_most for extreme in some))

@@ -37,7 +37,7 @@ class ShownChanges:
         self.world, self.scope = world, scope
         self.tolerance = StatedTolerance(world.controls, claim) if world.controls else None
         self.lists = 1 if world.controls else 2
-        self.states: int | None = None  # in the scope
+        self.states: int | None = None  # how many states the scope has, if they were counted
         self.counts: Counter[tuple[int, int]] = Counter()  # by old and new action
         self.at_most: int | None = None  # an upper bound on the number of changes; None if `counts` is complete
         self.witness: Json | None = None
@@ -49,7 +49,8 @@ class ShownChanges:
         each, moves = np.eye(graphs[0].network.width), self._only_outcome(listed[0])
         claims = self.tolerance.claims(moves, np.hstack((-each, each)), np.zeros(len(each)))
         try:
-            both = graphs[0].beside(graphs[1], gaps=self.world.version > 2)  # earlier proofs were found without them
+            # Proofs up to version 2 were found without `gaps` (see `twins.py`), and are checked the same way.
+            both = graphs[0].beside(graphs[1], gaps=self.world.version > 2)
             return [Obligations.linear(both, claims)]
         except Unreadable as why:
             raise Rejected(f"a cell is marked bounded, but {why}") from None
@@ -92,7 +93,7 @@ class ShownChanges:
             self.counts[divmod(pair, MOST_ACTIONS)] += count
 
     def ask(self, states: States) -> States:
-        """Counts these states, and returns those that change."""
+        """Ask both policies about these states, count the changes, and return the states whose action changes."""
         outcomes = self.outcomes(states)
         self.queried(states, outcomes)
         return states[outcomes[:, 0] != outcomes[:, 1]]
@@ -202,7 +203,7 @@ def _confirm_cover(found: ShownChanges, tree: object, packed: object) -> None:
 
 
 def _confirm_cuts(found: ShownChanges, tree: object) -> None:
-    """Step 15, where a marked state is one that changes."""
+    """Step 15: count the changes from cells that are cut into slabs. A state is marked if its action changes."""
 
     def changed(states: States) -> Mask:
         found.queried(states, outcomes := found.outcomes(states))
@@ -263,7 +264,7 @@ def _over_rows(world: World, when: Condition, claim: Json, proof: Json) -> Shown
 
 
 def _replayed(world: World, rows: Floats, episodes: Any) -> World:
-    """The world in which each policy has, in each row, the memory that the earlier rows of its episode left."""
+    """A copy of the world whose policies answer each row with the memory left by the earlier rows of its episode."""
     listed = [row for episode in episodes for row in episode]
     once = all(episodes) and list_of(listed, int) and sorted(listed) == [*range(len(rows))]
     require(once, "`episodes` does not list each row once")

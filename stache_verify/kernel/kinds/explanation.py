@@ -62,7 +62,7 @@ class Decision:
         return actions != self.action if self.target is None else actions == self.target
 
     def against(self, target: int | None) -> CoverRule:
-        """A copy whose rule is that no state has the outcome `target` or, for None, any outcome but the seed's."""
+        """A copy of this rule that forbids the outcome `target` or, for None, every outcome but the seed's."""
         rule = copy(self)
         rule.target = target
         return rule
@@ -122,7 +122,7 @@ class Decision:
         return [{"state": self.space.state(state), "action": name} for state, name in pairs]
 
     def confirmed(self, claim: Json, found: Json, sentences: list[str], proved: bool) -> Confirmed:
-        """Require that the claim is just what was found, with a controller's tolerance, which the sentences get too."""
+        """Require that the claim equals `found`. A controller's tolerance is first added to `found` and `sentences`."""
         if self.tolerance is not None:
             found |= self.tolerance.stated
             sentences.insert(1, self.tolerance.sentence)
@@ -160,7 +160,7 @@ def confirm_explanation(world: World, claim: Json, proof: Json) -> Confirmed:
 
 
 def _confirm_region(decision: Decision, unchanged: int, claim: Any, proof: Any) -> None:
-    """A proof with a `bracket` also has a listed `part` of the region. The larger of their lower bounds counts."""
+    """Check the region. A proof with a `bracket` also lists a `part` of it, and the larger lower bound counts."""
     world, whole, keeps = decision.world, decision.whole, decision.keeps
     if "bracket" not in proof:
         return extras.region.confirm_region(world, whole, keeps, unchanged, claim, proof)

@@ -1,8 +1,8 @@
 """Lower and upper bounds on greatest values over a scope, for the outputs of one policy or of two.
 
-`weights` has the shape (extremes, forms, outputs), with the outputs of the world's policies in a row. An extreme is the
-greatest value that any of its linear forms takes. A witness state shows that it is `at_least` one number. One cover for
-all extremes, whose cells are all bounded or outside the scope, shows that each is `at_most` another.
+`weights` has the shape (extremes, forms, outputs), with the outputs of the world's policies concatenated. An extreme is
+the greatest value that any of its linear forms takes in the scope. A witness state shows its lower bound, `at_least`.
+One cover, whose cells are all bounded or outside the scope, shows the upper bounds, `at_most`, of all.
 """
 
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ class Extreme(NamedTuple):
 
 
 class NoHigher:
-    """The `cover.CoverRule` that each form stays below its limit. A bounded cell has one list, which is empty."""
+    """The `cover.CoverRule` that each form stays below its limit. A bounded cell's entry holds just one empty list."""
 
     lists = 1
 
@@ -57,7 +57,7 @@ class NoHigher:
 
 
 def rules_for(weights: Floats, signs: Sequence[int], limits: Floats) -> list[NoHigher]:
-    """The rules that no extreme passes its limit, in the graphs' outputs. `signs` has each policy's `score_sign`."""
+    """Rules that keep each extreme below its limit, in terms of the graphs' outputs. `signs` are the `score_sign`s."""
     limits = np.repeat(limits, weights.shape[1])
     forms = weights.reshape(len(limits), -1) * np.repeat(signs, weights.shape[2] // len(signs))
     return [NoHigher(forms[some], limits[some]) for some in batches(np.flatnonzero(limits != np.inf), FORMS_AT_ONCE)]
@@ -66,7 +66,7 @@ def rules_for(weights: Floats, signs: Sequence[int], limits: Floats) -> list[NoH
 def confirm_extremes(
     world: World, space: FactorProduct, scope: Condition, weights: Floats, found: Sequence[Extreme], tree: object
 ) -> None:
-    """`space` is the world's own, or its version over the reals. Only its true states that meet `scope` count."""
+    """Check the bounds in `found`, over the true states of `space` (the world's own, or over the reals) in `scope`."""
     scope, signs = space.true_states() & scope, [policy.score_sign for policy in world.policies]
     cover = Cover(world, tree, SpaceCells.whole(space), scope)
     for rule in rules_for(weights, signs, np.array([extreme.at_most for extreme in found])):

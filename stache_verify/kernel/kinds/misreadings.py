@@ -24,9 +24,9 @@ from ..reading import require
 from ..sensors import Sensors
 from ..world import World
 
-PIECES = 2**53  # so that the ends of each are float64 numbers
-_COMPARED = 64  # in each batch of rows, the runtime is tested at so many corners, and so many points inside boxes
-_PAIRED = 12  # a head with more scores has too many pairs, so each score is paired only with the leader
+PIECES = 2**53  # how many intervals a real sensor's error is divided into; few enough that each end is a float64
+_COMPARED = 64  # in each batch of rows, the runtime is tested at this many corners and this many inner points
+_PAIRED = 12  # in a head with more scores than this, each score is paired only with the leader, to save work
 
 
 def moves_in(sensors: Sensors, lo: Ints, hi: Ints) -> tuple[Floats, Floats]:
@@ -45,9 +45,10 @@ def all_moves(sensors: Sensors, rows: Floats) -> tuple[Ints, Ints]:
 
 
 class Gaps:
-    """The linear forms whose falls bound the deviation. Each is one output minus another, and its negative is listed.
+    """The differences between outputs ("gaps") that are bounded. How far they can fall gives the deviation.
 
-    A control is paired with 0. Scores are paired within each head, whose leader (the row's action) is listed first.
+    Each gap is listed with its negative, so rises are covered too. A control is paired with 0. Scores are paired within
+    each head, whose leader (the row's action) is listed first.
     """
 
     def __init__(self, heads: Sequence[int], controls: int) -> None:
@@ -70,7 +71,7 @@ class Gaps:
         return ordered[:, first] - ordered[:, second]
 
     def weights(self, actions: Ints) -> Floats:
-        """(n, gaps, outputs)"""
+        """(n, gaps, outputs): the coefficients of each gap, for rows with these actions."""
         picks, order = np.eye(self.width + 1, self.width), self._order(actions)
         return picks[order[:, self._pairs[:, 0]]] - picks[order[:, self._pairs[:, 1]]]
 
@@ -82,7 +83,7 @@ class Gaps:
         return falls.max(axis=1, keepdims=True, initial=0) * (1 if self._all_pairs else 2)
 
     def _order(self, actions: Ints) -> Ints:
-        """The outputs' columns for each row, with each head's leader swapped to its front. The last stands for 0."""
+        """Each row's output columns, with each head's leader swapped to its front. An extra last column means 0."""
         order, rows = np.tile(np.arange(self.width + 1), (len(actions), 1)), np.arange(len(actions))[:, None]
         if self.heads:
             leaders = head_actions(actions, self.heads) + self._starts
@@ -93,9 +94,9 @@ class Gaps:
 class GapBounds(NamedTuple):
     """Bounds on the gaps in some boxes of misreadings. `falls` and `slack` are (boxes, gaps)."""
 
-    falls: Floats  # no gap is further below its value at the true row
-    slack: Floats  # the action is kept throughout a box if all its entries are positive
-    claims: Claims  # this and the next tell the search where to split
+    falls: Floats  # an upper bound on how far each gap drops below its value at the true row
+    slack: Floats  # if all of a box's entries here are positive, the action is kept throughout that box
+    claims: Claims  # `claims` and `least` tell the search where to split
     least: Least
 
 
@@ -170,7 +171,7 @@ class MisreadRows:
         return proved, stable
 
     def bound(self, owners: Ints, enclosure: Enclosure) -> GapBounds:
-        """The bounds in the `enclosure` of some `boxes`, each of which is of the row `owners[i]`."""
+        """Bounds on the gaps, from the `enclosure` of some boxes. Box i holds misreadings of the row `owners[i]`."""
         least, claims, found = self._least(owners, enclosure)
         falls = np.nextafter(self.at_true_rows[owners] - least, np.inf)
         return GapBounds(falls, self._slack(least, falls, enclosure), claims, found)
@@ -206,12 +207,13 @@ class MisreadRows:
         for rows in batches(np.arange(len(self.rows)), self.batch):
             self.world.tick()
             box = Box.between(self.graph, self.codes[rows], self.codes[rows])
-            points = Zonotope(box.base, box.forms[:, :0], box.scale, 0)  # as the box, but with no features to carry
+            # The same points, without the linear forms that only a box needs.
+            points = Zonotope(box.base, box.forms[:, :0], box.scale, 0)
             lowest[rows] = self._least(rows, Enclosure(self.graph.network, points))[0]
         return -np.roll(lowest, len(self.gaps) // 2, axis=1)
 
     def boxes(self, owners: Ints, lo: Ints, hi: Ints) -> Box:
-        """The graph's inputs for these boxes of codes, each of which is of the row `owners[i]`."""
+        """The graph's inputs for these boxes of codes. Box i holds misreadings of the row `owners[i]`."""
         low, high = moves_in(self.sensors, lo, hi)
         return Box.between(self.graph, self.moved(owners, low, -1), self.moved(owners, high, 1))
 
@@ -230,7 +232,8 @@ class MisreadRows:
         weights = self.gaps.weights(self.actions[owners]).reshape(-1, self.gaps.width)
         claims = Claims(np.repeat(np.arange(len(owners)), len(self.gaps)), weights, np.zeros(len(weights)))
         found, output = enclosure.least(claims), enclosure.output
-        # The range of a final clip or tanh is often tighter than its lines. At most two terms here are not zero.
+        # After a final clip or tanh, the outputs' intervals are often tighter than the linear bounds. Each sum has at
+        # most two terms that are not zero, so it is rounded only once.
         ends = (weights * np.where(weights > 0, output.low[claims.rows], output.high[claims.rows])).sum(axis=1)
         least = np.fmax(found.bound, np.where(enclosure.finite[claims.rows], np.nextafter(ends, -np.inf), -np.inf))
         return least.reshape(len(owners), len(self.gaps)), claims, found
@@ -255,7 +258,7 @@ class MisreadRows:
     def _compare_with_runtime(
         self, owners: Ints, low: Floats, high: Floats, least: Floats, may_show: Callable[[Floats], Mask]
     ) -> None:
-        """Step 7, at corners of the tightest boxes and inside some others."""
+        """Step 7: compare runtime and graph at corners of the boxes with the lowest `least`, and inside some others."""
         random = np.random.default_rng(0)
         tightest, others = np.argsort(least)[:_COMPARED], random.permutation(len(least))[:_COMPARED]
         chosen = np.concatenate((tightest, others))

@@ -19,7 +19,7 @@ from .closed_loop import Avoidance
 def confirm_probability(
     game: Avoidance, at_least: Fraction, within: int | None, stated: object, proof: object
 ) -> tuple[str, str]:
-    """The status that the proof shows, and the bracket in words. `stated` must lie in it."""
+    """Returns the status that the proof shows, and the bracket in words. The `stated` probability must lie in it."""
     keys = "hope", "steps", "risk", "lower", "upper", "rounds"
     hope, steps, risk, lower, upper, rounds = fields(proof, "the proof", *keys)
     hope = game.ranking(hope, "hope", game.goal, np.maximum, np.minimum)
@@ -118,7 +118,7 @@ class _Bounds:
         return self._exact(vector(numerators, what, self.loop.size, 0, _denominator(one)), one), one
 
     def _exact(self, values: Array, one: int) -> Array:
-        """In machine integers only where no sum can overflow."""
+        """The values as int64 if no weighted sum of them can overflow, and otherwise as Python integers."""
         return values.astype(np.int64 if int(self.totals.max()) * one < 2**63 else object)
 
     def _mean(self, values: Array, one: int) -> Fraction:

@@ -48,7 +48,10 @@ def _always(prop: StatedProperty, loop: Loop, proof: object, steps: int | None) 
 
 
 def _eventually(game: Avoidance, within: int | None, proof: object, steps: int | None) -> tuple[Json, str]:
-    """`steps` is the length of the witness, if any. The proof's `distance` shows that no shorter run fails and ends."""
+    """Check `eventually`. `steps` is the witness's length, if there is one.
+
+    The proof's `distance` shows that no shorter run ends without meeting the goal.
+    """
     listed, distance = fields(proof, "the proof", "steps", "distance")
     late, loop = game.late(game.steps(listed), within), game.loop
     complete = late.any() == (steps is not None) == (distance is not None)

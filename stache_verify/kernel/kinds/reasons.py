@@ -27,13 +27,13 @@ from ..space import FactorProduct
 from ..world import World
 from .explanation import Decision
 
-Factors = frozenset[int]  # columns
+Factors = frozenset[int]  # a set of factors, by their columns
 
-_GROUPS = 32  # the runtime is compared with the graph once for each group of covers
+_GROUPS = 32  # covers are checked in about this many groups, since each group costs a comparison with the runtime
 
 
 def within_reach(space: FactorProduct, seed: States, reach: int | None) -> tuple[Ints, Ints, Condition]:
-    """The valid states with each factor within `reach` of the seed's: a box around them, and their condition in it."""
+    """The valid states with each factor within `reach` of the seed's, as (low corner, high corner, condition)."""
     longest = int(space.sizes.max())
     reach = longest if reach is None else min(reach, longest)
     starts, ends = code_runs(SpaceCells.whole(space, seed), (0, slice(None)), 0, reach)
@@ -66,7 +66,7 @@ class StatesWithinReach(Decision):
         return [self.space.names[column] for column in sorted(columns)]
 
     def confirm_sufficient(self, covers: dict[Factors, list[Entry]]) -> None:
-        """Many covers are checked in groups. A group is one cover, with a root for each of its sets."""
+        """Check the cover of each sufficient set. A group of them is checked as one cover, with a root for each set."""
         sets, size = list(covers), max(1, len(covers) // _GROUPS)
         for group in (sets[start : start + size] for start in range(0, len(sets), size)):
             boxes, held = SpaceCells.whole(self.space)[np.zeros(len(group), np.int64)], _as_rows(group, len(self.seed))

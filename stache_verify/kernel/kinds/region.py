@@ -17,7 +17,7 @@ Keeps = Callable[[States], Mask]  # whether each state keeps the action
 
 
 def confirm_region(world: World, whole: SpaceCells, keeps: Keeps, unchanged: int, claim: object, proof: object) -> None:
-    """Every valid state within the distance `unchanged` is already known to take the action."""
+    """Check the claimed region. Valid states within the distance `unchanged` are already known to keep the action."""
     complete = fields(claim, "claim.region", "size", "boundary", "complete")[2] is True
     if isinstance(proof, dict) and proof.keys() == {"ball"}:
         radius = whole_number(proof["ball"], "the region's ball", 0, unchanged)
@@ -37,7 +37,7 @@ def confirm_region(world: World, whole: SpaceCells, keeps: Keeps, unchanged: int
 
 
 def _ball(world: World, whole: SpaceCells, radius: int) -> Json:
-    """A ball without holes is connected: each state has a neighbour nearer to the centre."""
+    """The claim for a region that is a ball. Without invalid states it is connected, by steps towards its centre."""
     holes = states_in(whole.within(radius), ~world.space.valid, world.tick, world.patient)
     require(next(holes, None) is None, "the region's ball holds an invalid state")
     return {"size": ball_size(whole, radius), "boundary": 0}

@@ -16,7 +16,8 @@ from .always import UNKNOWN
 def confirm_runs(world: World, stated: Json, verdict: Json, proof: Any) -> tuple[Json, str]:
     """The verdict that was confirmed, and the same in words."""
     require_meaning(stated, of_plant=True)
-    tolerance_of(world.space, stated)  # even an unknown verdict must be of a property that has a meaning
+    # Called for its checks: even an unknown verdict must be about a well-formed property.
+    tolerance_of(world.space, stated)
     if "violating_share" in verdict:
         require(isinstance(proof, dict) and "share" in proof, "the violating share has no proof")
         rest = {key: verdict[key] for key in verdict.keys() - {"violating_share"}}
@@ -38,7 +39,7 @@ def confirm_runs(world: World, stated: Json, verdict: Json, proof: Any) -> tuple
             (least,) = fields(verdict["margin"], "the margin", "at_least")
             require(is_number(least) and least <= margin, f"the margin is shown only to be at least {margin!r}")
             found["margin"], sentence = verdict["margin"], f"{sentence}; the margin is at least {least!r}"
-        # In a file whose proof has no key `example`, false says only that `when` may hold.
+        # Where the proof has no key `example`, `vacuous: false` means only that `when` may hold, so it is undecided.
         if vacuous is None and "example" not in proof and verdict.get("vacuous") is False:
             verdict = verdict | {"vacuous": None}
     require_same(verdict, blank | found, "the verdict")

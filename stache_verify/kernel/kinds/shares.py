@@ -17,7 +17,7 @@ from ..world import World
 
 
 def confirm_share(world: World, prop: StatedProperty, verdict: Json, tree: object) -> str:
-    """The rest of the verdict must be confirmed already. Without a tree, the share comes from its `violations`."""
+    """Check `violating_share`, after the rest of the verdict. Without a tree, the share comes from `violations`."""
     stated = fields(verdict["violating_share"], "the violating share", "at_least", "at_most")
     require(all(map(is_number, stated)), "the violating share is not two numbers")
     scope, count = BadStates(prop.space, prop.premise).possible, verdict["violations"]
@@ -36,7 +36,7 @@ def confirm_share(world: World, prop: StatedProperty, verdict: Json, tree: objec
 
 
 def _confirm_cuts(world: World, prop: StatedProperty, cuts: Cuts) -> None:
-    """An unmarked state meets the property under every misreading. A marked one breaks it under at least one."""
+    """Check that unmarked states meet the property under every misreading, and marked ones break it under some."""
     broken, noise = prop.premise & ~prop.condition, prop.noise
     rule = Violations(world, broken, noise)
     require(not (noise.total and cuts.queried.any()), "a cell is queried under misreadings")
@@ -55,7 +55,7 @@ def _confirm_cuts(world: World, prop: StatedProperty, cuts: Cuts) -> None:
 
 
 def _misreading(noise: Sensors, cells: SpaceCells, spans: Ints) -> Ints:
-    """For each marked slab, the shift of codes that serves as its misreading: towards the higher levels.
+    """For each marked slab, the misreading under which it is shown to fail: a shift of codes towards higher levels.
 
     It must be one that the sensors surely allow. The reach of a real factor was rounded up, so one step (two codes) is
     taken off it. The shift is 0 where it might lead to an invalid state.

@@ -62,7 +62,7 @@ def _require_possible(dynamics: TrustedDynamics, states: States, actions: Ints, 
 
 
 def _require_broken(prop: StatedProperty, premise: Mask, met: Mask, *, ended: bool, loops: bool) -> None:
-    """A property that speaks of the policy skips the state in which a run ends."""
+    """Require that the trace breaks the property. One that mentions the policy skips the state in which a run ends."""
     skips = ended and (prop.condition.uses_action or prop.premise.uses_action)
     if prop.eventually:
         require(not (met[:-1] if skips else met).any(), "the witness reaches the goal")

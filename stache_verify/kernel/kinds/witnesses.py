@@ -34,7 +34,8 @@ def is_vacuous(world: World, prop: StatedProperty, example: object, vacuity: obj
         require(vacuity is None, "`when` is said both to hold somewhere and to hold nowhere")
         _confirm_witness(world, prop, SeenStates(prop.premise, _premise_noise(prop)), example, "the example of `when`")
         return False
-    premise = extras.violations.Violations(world, prop.premise, _premise_noise(prop))  # it counts `when` as bad
+    # A "violation" of this rule is a state in which `when` holds.
+    premise = extras.violations.Violations(world, prop.premise, _premise_noise(prop))
     premise.confirm(vacuity)
     require(premise.violations() == 0, "it is not vacuous")
     return True
@@ -73,7 +74,8 @@ def _readings(world: World, space: FactorProduct, states: tuple[Any, Any], decim
     def exact(factor: Dimension, value: Any) -> Fraction:
         if not factor.real:
             return factor.number(read_value(factor, value, what))
-        if factor.fixed and is_number(value) and value == float(factor.low):  # its one value, as nearly as JSON can
+        # A fixed factor's value, rounded to a float, stands for the exact value.
+        if factor.fixed and is_number(value) and value == float(factor.low):
             return factor.low
         if isinstance(value, str) and world.version > 1:  # a value that no JSON number holds
             require(re.fullmatch(r"-?\d+([./]\d+)?", value), f"in {what}, {factor.name} is no number")

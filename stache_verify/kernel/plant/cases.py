@@ -18,11 +18,12 @@ from ..network.rounding import own_rounding
 from .forms import AffineForm, Number, SetArithmetic, is_exact
 from .zonotopes import Zonotopes
 
-Truth = Ints | int  # for each set, or for all: TRUE, FALSE, or the index of a comparison that leaves it undecided
+# A condition's answer in each set, or one answer for all: TRUE, FALSE, or the index of a comparison that is undecided.
+Truth = Ints | int
 TRUE, FALSE = -1, -2
 
-_MOST_PARTS = 32  # that one set may be cut into at a time
-_BATCH = 1024  # sets at a time, since the value of every term is held
+_MOST_PARTS = 32  # the most parts that one set may be cut into at a time
+_BATCH = 1024  # sets that are evaluated together, limited because every term's value is kept in memory
 
 
 def negation(a: Truth) -> Truth:
@@ -38,14 +39,16 @@ def either(a: Truth, b: Truth) -> Truth:
 
 
 def margin_of(condition: Formulas, gap: Callable[[int, int], Range]) -> Floats:
-    """A lower bound on a condition's distance from failing: `and` takes the least of two, and `or` the greatest.
+    """A lower bound on a condition's margin, which is its distance from failing.
 
-    `gap` gives the range of a comparison's right side minus its left, from their places among the terms.
+    `and` takes the lesser of two margins, and `or` the greater. `gap` takes the indices of a comparison's two sides
+    among the terms, and gives the range of the right side minus the left.
     """
     spans: dict[int, Range] = {}
     for place, (operation, operands, _) in enumerate(condition.terms):
         if operation == "equal" and all(condition.terms[own].operation == "constant" for own in operands):
-            holds = condition.terms[operands[0]] == condition.terms[operands[1]]  # as `true` and `false` are written
+            # `true` and `false` are parsed as a comparison of two constants.
+            holds = condition.terms[operands[0]] == condition.terms[operands[1]]
             spans[place] = Range(*np.full((2, 1), np.inf if holds else -np.inf))
         elif operation in COMPARISONS:
             low, high = span = gap(*operands)
@@ -145,7 +148,8 @@ class Evaluation(SetArithmetic):
             if inside and not inside[0] < fixed < inside[1]:
                 return below if inside[1] <= fixed else above
         if (found := self._by_shape(a, b)) is not None:
-            # That answer counts only where the other side is defined. Elsewhere it stays undecided, and ends as NaN.
+            # `found` counts only where the side that is not constant has a value. Elsewhere the comparison stays
+            # undecided, and the set's result becomes NaN.
             self.comparisons.append(self._form(b if is_exact(a) else a))
             return np.where(np.isfinite(self.comparisons[-1].size), found, len(self.comparisons) - 1)
         gap, number = self.apply("subtract", a, b), len(self.comparisons)
@@ -157,7 +161,7 @@ class Evaluation(SetArithmetic):
 
 
 class Answered(NamedTuple):
-    """Parts of some sets, in each of which every question has one answer."""
+    """Parts of some sets. Within each part, every condition that was asked about is either true or false."""
 
     rows: Ints  # the set that each came from
     results: Zonotopes  # NaN if an expression may have no value there
@@ -165,7 +169,8 @@ class Answered(NamedTuple):
     margin: Floats
 
 
-Findings = tuple[Sequence[Number], Sequence[Truth], Floats | float]  # the results, the answers and the margin
+# What a question returns: the numbers that it computed, the answers to its conditions, and the margin.
+Findings = tuple[Sequence[Number], Sequence[Truth], Floats | float]
 Asking = Callable[[Evaluation], Findings]
 
 

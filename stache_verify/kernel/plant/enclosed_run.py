@@ -1,6 +1,7 @@
-"""A witness about a plant with rates: every run of an enclosure around its start breaks the property.
+"""Confirms a witness about a plant with rates, by showing that every run in a tiny set around it breaks the property.
 
-The enclosure is a flow under the trace's own disturbances and sensor errors. It covers every float32 run of the policy.
+That set, the enclosure, is followed from the trace's start (see `flow.py`) under the trace's own disturbances and
+sensor errors. It covers every float32 run of the policy.
 """
 
 from dataclasses import replace
@@ -21,11 +22,11 @@ from .pieces import CODES, InitialPieces
 from .trace import DRIFT, Trace
 from .zonotopes import Folding
 
-_LARGEST = 16  # error generators that are kept for each factor
+_LARGEST = 16  # for each factor, this many of a set's largest error generators are kept
 
 
 def graph_of(world: World, plant: PlantModel) -> Wiring:
-    """The policy's graph from the state's own values, the parameters included, and from any memory."""
+    """The policy's graph, whose inputs are the values of the factors and the parameters, and then any memory."""
     factors = world.space.unrounded(every=True).factors
     policy = world.policies[0]
     graph = policy.graph if policy.first_memory is None else policy.graph_with_memory
@@ -33,7 +34,10 @@ def graph_of(world: World, plant: PlantModel) -> Wiring:
 
 
 def require_failed(prop: RunProperty, steps: int, under_way: bool) -> None:
-    """For a flow under a scenario that had no fault. A run that is still under way fails only by being too late."""
+    """Require that a flow under fixed inputs (a `Scenario`), which had no fault, shows the property to be broken.
+
+    Runs that are still `under_way` after `steps` count only if they have missed the deadline of `eventually`.
+    """
     last = None if prop.within is None else prop.within + prop.uses_action
     require(last is None or steps <= last, "the witness comes after the steps in question")
     require(not under_way or (prop.eventually and steps == last), "the enclosure does not surely break the property")
@@ -41,7 +45,8 @@ def require_failed(prop: RunProperty, steps: int, under_way: bool) -> None:
 
 def confirm_enclosed(world: World, prop: RunProperty, trace: Trace, stepping: Stepping) -> str:
     plant, last, width = prop.plant, len(trace.states) - 1, len(prop.plant.names)
-    if prop.on_leaving and last == 0:  # no run ends where it starts, and only on arrival is its start known exactly
+    # A trace of no steps is judged at its start, the only place where the state is known exactly. No run ends there.
+    if prop.on_leaving and last == 0:
         prop = RunProperty(plant, world.space, prop.stated)
     wiring, scenario = graph_of(world, plant), trace.scenario(plant, earliest=last)
     starts = zip(map(Fraction, trace.states[0].tolist()), plant.initial, strict=True)
@@ -54,7 +59,7 @@ def confirm_enclosed(world: World, prop: RunProperty, trace: Trace, stepping: St
         return Flow(loop, folding, InitialPieces(codes, codes), Course(steps), world.tick, watch)
 
     def note_nearness(step: int, found: Successors, owners: Ints, boxes: Floats) -> Ints:
-        """Note whether the trace's state lies in a set of its step, or on the way to one if it is the last."""
+        """Note whether the trace's state is near a set of this step; for the last step, near the path to one."""
         if step <= last:
             low, high = np.split(found.passed.reshape(-1, 2 * width) if step == last > 0 else boxes, 2, axis=1)
             outside = np.maximum(low - trace.states[step], trace.states[step] - high)
@@ -73,7 +78,8 @@ def confirm_enclosed(world: World, prop: RunProperty, trace: Trace, stepping: St
     require(near.all(), f"step {near.argmin():,} of the trace is not on the run from its start")
     if plant.ends is None or trace.between:
         endings.add(False)
-    else:  # that flow drops a set once it has failed, so it takes another to see how the last period ends
+    # `flow` drops a set once it has failed, so a second flow is needed to see whether the last step ends the run.
+    else:
         followed(RunProperty(plant, world.space, prop.stated | ASKS_NOTHING), last, note_endings)
     require(trace.ended in endings, "the trace is wrong about whether its last step ends the episode")
     inputs = np.hstack((trace.seen, trace.memories))

@@ -1,4 +1,4 @@
-"""Following sets of states through the closed loop for some steps. Every proof about a plant is built from this.
+"""A flow: sets of states followed through the closed loop for some steps. Every proof about a plant is built on it.
 
 Each set begins as a piece of the initial box or as a cell of a lattice, which is called its owner. A step may cut a set
 into several, and they keep that owner.
@@ -21,16 +21,16 @@ from .zonotopes import Folding, Zonotopes
 Owners = InitialPieces | LatticeCells
 
 SAMPLES = 1024  # states at which the runtime is compared with the graph
-_BATCH = 8192  # sets that take a step together
-_MOST_SETS = 1 << 19  # of one flow at one step
+_BATCH = 8192  # how many sets take a step together
+_MOST_SETS = 1 << 19  # the most sets that one flow may have at one step
 
 
 class FlowFault(IntEnum):
     NONE = 0
     FAILS = 1  # the property may fail
-    GREW = 2  # a set has no finite bounds, or an expression may be undefined in it
-    BRANCHED = 3  # the sets were cut into too many
-    LATE = 4  # the goal was not reached in time
+    GREW = 2  # a set has no finite bounds, an expression may be undefined in it, or it straddles too many comparisons
+    BRANCHED = 3  # the sets were cut into too many parts
+    LATE = 4  # a set remained at the end, although all runs had to have met the goal or ended
     SPREAD = 5  # the sets touch more cells of the lattice than can be listed
 
 
@@ -38,18 +38,18 @@ class Course(NamedTuple):
     """How far the sets are followed."""
 
     steps: int
-    lattice: Lattice | None = None  # if given, the remaining sets then land: the cells that they touch are listed
+    lattice: Lattice | None = None  # if given, the last sets "land" on it: the cells that they touch are listed
     margin: float = 0  # the share of a cell by which the sets are widened before they land
-    first: int = 0  # the steps that the runs took before they were in these cells
+    first: int = 0  # how many steps the runs had taken before this course begins
 
 
-# Lets a search give up early. It gets a step's number and sets, with their owners and boxes, and returns a `FlowFault`
-# for each set. It can only add faults, so it cannot make a false proof pass.
+# A callback that lets a search give up early. It gets a step's number and sets, with their owners and boxes, and
+# returns a `FlowFault` for each set. It can only add faults, so it cannot make a false proof pass.
 Watch = Callable[[int, Successors, Ints, Floats], Ints]
 
 
 class Flow:
-    """Follows the owners' sets when it is made, and holds the results.
+    """The constructor follows the owners' sets, and the attributes hold the results.
 
     An owner with a fault is followed no further. If the course ends on a lattice, any fault stops the whole flow.
     """
@@ -59,13 +59,13 @@ class Flow:
     ) -> None:
         self.loop, self.folding, self.owners, self.course = loop, folding, owners, course
         self._watch, self._tick, self._random = watch, tick, np.random.default_rng(0)
-        self.fault = np.zeros(len(owners), np.int64)  # this and the next four: for each owner
+        self.fault = np.zeros(len(owners), np.int64)  # this array and the next four have a row for each owner
         self.last_step = np.zeros(len(owners), np.int64)  # the last step at which it had a set
         self.relevant = np.zeros(len(owners), bool)  # whether `when` may hold in one of its sets
-        self.margin = np.full(len(owners), np.inf)  # at most the property's distance from failing
+        self.margin = np.full(len(owners), np.inf)  # a lower bound on the property's distance from failing
         self.where = np.zeros((len(owners), 2 * loop.width))  # a box in which its fault arose
         self.step, self.work, self.landed = 0, 0, NO_RUNS  # `work` counts each step of each set
-        self.owner: Ints = np.arange(len(owners))  # of each set that is under way
+        self.owner: Ints = np.arange(len(owners))  # the owner of each set that is still followed
         self._samples = [(self.owner[:0], np.zeros((0, loop.width + loop.memory)))]
         with np.errstate(all="ignore"):
             if isinstance(owners, InitialPieces):
@@ -82,7 +82,7 @@ class Flow:
 
     @property
     def samples(self) -> Floats:
-        """In random order, some readings at which the policy was bounded, of the owners that have no fault."""
+        """A shuffled sample of the readings at which the policy was bounded, leaving out owners that have a fault."""
         owners, readings = map(np.concatenate, zip(*self._samples, strict=True))
         return self._random.permutation(readings[self.fault[owners] == FlowFault.NONE])
 
@@ -128,7 +128,7 @@ class Flow:
             self.sets, self.owner = self.sets[sound], self.owner[sound]
 
     def _land(self, lattice: Lattice) -> None:
-        """A run that began in a cell of this lattice has the parameters of that cell still."""
+        """List the cells that the sets touch. A run that began in a cell of this lattice keeps its parameters."""
         pinned = None
         if isinstance(self.owners, LatticeCells) and self.owners.lattice is lattice:
             pinned = lattice.coordinates(self.owners.keys[self.owner])[:, : lattice.parameters]
@@ -148,5 +148,5 @@ class Flow:
         width, signs = self.loop.width, 2 * self._random.integers(2, size=(len(rows), sum(generators.shape[1:]))) - 1
         corners = self.sets.centre[rows] + np.einsum("ig,igk->ik", signs[:, generators.shape[2] :], generators)
         corners[:, :width] += signs[:, :width] * self.loop.prop.tolerance
-        corners[:, width:] = corners[:, width:].astype(np.float32)  # as the runtime takes a memory
+        corners[:, width:] = corners[:, width:].astype(np.float32)  # the runtime takes its memory in float32
         self._samples.append((self.owner[rows], corners))

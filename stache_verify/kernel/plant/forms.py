@@ -20,9 +20,9 @@ from ..network.operations import Range
 from ..network.rounding import own_rounding
 from .zonotopes import Zonotopes
 
-_EXACT_BITS = 256  # longer fractions become forms
+_EXACT_BITS = 256  # a fraction with a longer numerator or denominator is rounded to an affine form
 _NESTED_CHOICES = 16  # how many levels of min and max a comparison looks through
-_HUGE = 1e300  # a larger form counts as having no value, so that no sum of a few sizes overflows
+_HUGE = 1e300  # a larger form becomes NaN, so that adding up the sizes of a few forms cannot overflow
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class AffineForm:
     radius: Floats
     nonnegative: bool = False  # known from how it was made, as for a sum of squares
     origin: tuple[Any, ...] = ()  # ("max", a, b), ("min", a, b) or ("negate", a), if it is exactly that
-    depth: int = 0  # how many origins are nested in it
+    depth: int = 0  # how many levels of min, max and negate are nested in `origin`
     inside: tuple[Fraction, Fraction] | None = None  # it lies strictly between these, as the time within a period does
 
     @cached_property
@@ -129,11 +129,14 @@ class SetArithmetic:
         return AffineForm(terms, np.where(size < _HUGE, error + own_rounding(size, self._length), np.nan), nonnegative)
 
     def _through(self, step: operations.Elementwise, *numbers: Number, nonnegative: bool = False) -> AffineForm:
-        """Apply an operation by the line midway between the two that enclose it. NaN where it may be undefined."""
+        """Apply a nonlinear operation, as the line midway between its lower and upper linear bounds, plus an error.
+
+        The result is NaN where the operation may be undefined.
+        """
         spans = [self._form(number).span for number in numbers]
         slopes, below, above, _ = step.lines(*spans)
         error = (above - below) / 2
-        if math.isinf(step.steepest):  # any other operation has a value everywhere
+        if math.isinf(step.steepest):  # only an operation with an unbounded slope can be undefined somewhere
             error = np.where(np.isfinite(step.image(*spans).size), error, np.nan)
         if isinstance(step, operations.Sin | operations.Cos):  # its peaks are found from a rounded angle
             error += own_rounding(spans[0].size, 0)
@@ -161,7 +164,7 @@ class SetArithmetic:
                 return self._sum([(float(factor), other)], nonnegative=nonnegative)
         if a is b:
             return self.apply("power", a, 2)
-        if _nonnegative(a) or _nonnegative(b):  # its range may be narrower than its form's
+        if _nonnegative(a) or _nonnegative(b):  # a range that is cut off at 0 may give a tighter product
             return self._through(operations.Product(), a, b, nonnegative=nonnegative)
         # The tangent plane at the centres p and q differs from the product by (a - p) * (b - q).
         a, b = self._form(a), self._form(b)

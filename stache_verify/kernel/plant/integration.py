@@ -19,17 +19,17 @@ from .cases import Evaluation, Truth
 from .forms import AffineForm, Number
 from .zonotopes import Zonotopes
 
-_ORDER = 10  # of the exponential's series. For a matrix of norm 0.26, what it omits is below 1e-15
+_ORDER = 10  # the order of the exponential's series. For a matrix of norm 0.26, what it omits is below 1e-15
 _MOST_DOUBLINGS = 44
 _GUESSES = 8
-_ROOMY = 16  # times its size: the box of a variable in which the rates are linear, since its width costs nothing
-_LEAST_ROOM = 1e-9  # in every box, as a share of the variable's size
+_ROOMY = 16  # if the rates are linear in a variable, a wide box loses nothing, so its box is this many times its size
+_LEAST_ROOM = 1e-9  # added to the half width of a guessed box, as a share of the variable's size
 
 
 class Stepping(NamedTuple):
     """Hints for the integration. A proof states them, and any values are sound."""
 
-    substeps: int = 1  # equal parts of a period. The sets are folded between them
+    substeps: int = 1  # equal parts of a period. Between them, the sets are reduced to fewer generators
     slices: int = 1  # equal parts of a substep
     halvings: int = 0  # how often the period's first slice is halved, to follow a fast transient after a decision
 
@@ -52,7 +52,8 @@ FINEST = Stepping(256, 16, 40)  # limits the work that a short certificate can a
 class Passage(NamedTuple):
     """Some sets on their way through the s slices of a substep. All is NaN for a set that could not be enclosed."""
 
-    centre: Floats  # (s + 1, n, variables). This and the next two are the sets at the slices' ends, the start included
+    # The sets at the start and at the end of each slice are in `centre`, `generators` and `radius`.
+    centre: Floats  # (s + 1, n, variables)
     generators: Floats
     radius: Floats
     bulge: Floats  # (s, n, variables): how far a solution may be from a straight line between its slice's two sets
@@ -60,7 +61,7 @@ class Passage(NamedTuple):
     high: Floats
 
     def at(self, ends: slice) -> Zonotopes:
-        """The sets at these ends, one end after another."""
+        """The sets at these ends of slices (0 is the start) as one batch: all those of one end, then of the next."""
         return Zonotopes(*(part[ends].reshape(-1, *part.shape[2:]) for part in self[:3]))
 
     def throughout(self) -> Zonotopes:
@@ -77,9 +78,10 @@ class Rates(NamedTuple):
     """A plant's rates. A set's variables are the state, the time, and then any that are held, such as controls."""
 
     formulas: Formulas
-    given: Callable[[list[AffineForm]], Sequence[Number]]  # their variables, from a set's and then the disturbances
-    curved: Mask  # the variables of a set in which they may not be linear. It only guides the guesses
-    mean_push: Floats  # each disturbance stays within its reach of this, and may change at any instant
+    # Builds the formulas' variables from a list of a set's variables followed by the disturbances.
+    given: Callable[[list[AffineForm]], Sequence[Number]]
+    curved: Mask  # the variables of a set in which the rates may not be linear. It only guides the guessed boxes
+    mean_push: Floats  # each disturbance stays within `push_reach` of this, and may change at any instant
     push_reach: Floats
 
 
@@ -114,7 +116,8 @@ def _through_boxes(rates: Rates, sets: Zonotopes, lengths: Floats, middle: Float
     (slices, count, width), known = middle.shape, sets.generators.shape[1]
     drift, matrix, pushes, remainder = _linearised(rates, middle, half)
     steep, push, spans = np.abs(matrix), np.abs(pushes).sum(axis=2), lengths[:, None, None]
-    # I2. `response` bounds the integral of |exp(matrix t)| over a slice, by the comparison system.
+    # I2. `response` bounds the integral of |exp(matrix t)| over a slice. It comes from the comparison system, whose
+    # matrix has the same diagonal and the absolute values of the other entries.
     solved, errors = exponentials(np.stack([matrix, np.where(np.eye(width), matrix, steep)]), lengths[:, None])
     flow, held, response = solved[0, ..., :width], solved[0, ..., width:], (solved[1] + errors[1])[..., width:]
     # I3. What each slice adds to the radius: the remainder, the disturbances' changes, and rounding.
@@ -133,7 +136,7 @@ def _through_boxes(rates: Rates, sets: Zonotopes, lengths: Floats, middle: Float
         np.matmul(generators[s], flow[s].mT.copy(), out=generators[s + 1])
         generators[s + 1, :, known : (known := known + pushes.shape[2])] = fresh[s]
 
-    # I4. The linear system bends away from its chord by at most what its speed, or its acceleration, allows.
+    # I4. Bound how far a solution strays from the straight line between a slice's ends, by its speed or acceleration.
     reach = np.einsum("sigj->sij", np.abs(generators)) + radius
     velocity = drift + _times(matrix, centre[:-1] - middle)
     spread = _times(steep, reach[:-1]) + push + own_rounding(np.abs(drift) + _times(steep, half), terms)

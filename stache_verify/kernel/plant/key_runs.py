@@ -1,4 +1,7 @@
-"""Sets of lattice cells, as runs of consecutive keys. A run is a row: its first key, and the one after its last."""
+"""Sets of lattice cells, run-length encoded. Each cell has a whole number as its key (see `lattice.py`).
+
+A run of consecutive keys is stored as a row: its first key, and the one after its last.
+"""
 
 import base64
 import zlib
@@ -9,7 +12,7 @@ import numpy as np
 from ..arrays import Ints, Mask, aranges
 from ..reading import require
 
-MOST_CELLS = 1 << 26  # of an invariant, or of a sweep at one step
+MOST_CELLS = 1 << 26  # the most cells in an invariant, or in a sweep at one step
 NO_RUNS: Ints = np.zeros((0, 2), np.int64)
 # Against decompression bombs: a text may unpack to _FREE_BYTES, plus _MOST_EXPANSION bytes for each of its characters.
 _FREE_BYTES, _MOST_EXPANSION = 1 << 26, 64

@@ -11,7 +11,7 @@ from ..reading import require
 from .key_runs import merged
 from .zonotopes import Zonotopes
 
-_MOST_LINES = 1 << 23  # rows of cells along the last axis, in the images of one batch
+_MOST_LINES = 1 << 23  # the most rows of cells, along the last axis, that `touched` lists for one batch of sets
 _STEEPEST = 1024  # the greatest slope that `_bands` uses
 
 
@@ -50,7 +50,7 @@ class Lattice:
         return Zonotopes.spanned(self.centre + whole @ self.edges, self.edges / 2, size)
 
     def touched(self, sets: Zonotopes, margin: float = 0, pinned: Ints | None = None) -> Ints | None:
-        """The runs of the cells that the sets may touch, once widened by `margin` of a cell.
+        """The cells that the sets may touch once widened by `margin` of a cell, as runs of keys.
 
         Returns None if a set leaves the lattice, or if the cells are too many to list. They are listed axis by axis:
         each choice of the coordinates so far gets the range of the next one. `pinned` has each set's first
@@ -65,7 +65,7 @@ class Lattice:
         reach += radius
         if not (largest * (1 + 2 * self._skew) < self.side // 2 - 1).all():
             return None
-        # Further generators, as from a disturbance, can make a set long and slanted. Then `_bands` trims its box.
+        # Extra generators, as from a disturbance, can make a set long and slanted. `_bands` then trims its box.
         slanted = generators.shape[1] > 2 * len(self.centre)
         rows, chosen = np.arange(len(sets)), np.zeros((len(sets), 0), np.int64)
         for axis in range(len(self.centre)):

@@ -1,8 +1,8 @@
 """A cache of the flows that the kernel followed during a search, so that checking its result need not repeat them.
 
-It is the part of a `Ledger` that is about plants, and is safe for the same reason: a search cannot store a result, but
+It is the part of a `Ledger` that is about plants. Like the rest, it is safe because a search cannot store a result, but
 can only ask the kernel to follow a flow and keep it. Records are looked up by a hash of the loop, the hints and the
-lattices.
+lattices. An owner is the piece of the initial box, or the lattice cell, in which a set began.
 """
 
 import hashlib
@@ -19,7 +19,7 @@ from .loop import ClosedLoop
 from .pieces import InitialPieces
 from .zonotopes import Folding
 
-_FEWEST_SAMPLES = 16  # a record keeps up to this many samples, or more if it is among the first
+_FEWEST_SAMPLES = 16  # a record keeps up to this many sampled readings; the first records of a page keep more
 
 
 class FlowOutcome(NamedTuple):
@@ -29,7 +29,7 @@ class FlowOutcome(NamedTuple):
     last_step: int  # the last step at which there was a set
     landed: Ints  # the lattice cells that the remaining sets touch, as runs of keys
     relevant: bool  # whether `when` may hold anywhere on the way
-    margin: float  # at most the property's distance from failing
+    margin: float  # a lower bound on the property's distance from failing
     samples: Floats
 
     @staticmethod
@@ -41,11 +41,12 @@ class FlowOutcome(NamedTuple):
 
 
 class _Page:
-    """The records that have one hash. Pieces are numbered as they come, so that all owners have keys."""
+    """The records that share one hash. Each new piece is given a number, which serves as its key as a cell's does."""
 
     def __init__(self) -> None:
         self.numbers: dict[bytes, int] = {}
-        self.records: list[tuple[Ints, int, FlowOutcome]] = []  # the runs of the owners' keys, and the steps
+        # Each record has its owners (as runs of keys), the number of steps that were asked for, and the outcome.
+        self.records: list[tuple[Ints, int, FlowOutcome]] = []
 
     def keys(self, pieces: InitialPieces) -> Ints:
         rows = np.hstack((pieces.lo, pieces.hi))
@@ -53,7 +54,7 @@ class _Page:
 
 
 class Logbook:
-    """Without a ledger it keeps nothing."""
+    """Follows flows of one closed loop and records them in the ledger. Without a ledger it records nothing."""
 
     def __init__(self, loop: ClosedLoop, folding: Folding, ledger: Ledger | None) -> None:
         self.loop, self.folding, self._ledger = loop, folding, ledger
@@ -75,7 +76,7 @@ class Logbook:
         return flow
 
     def recall(self, lattice: Lattice | None, owners: InitialPieces | Ints, course: Course) -> list[FlowOutcome] | None:
-        """Recorded outcomes that together are about exactly these pieces or cells, or None if there are none such."""
+        """Recorded outcomes whose owners together are exactly these pieces or cells; None if the records fall short."""
         if self._ledger is None or not (page := self._page(lattice, course)).records:
             return None
         wanted = runs_of(page.keys(owners)) if isinstance(owners, InitialPieces) else owners

@@ -20,7 +20,7 @@ from .model import RunProperty
 from .policy import SetPolicy
 from .zonotopes import Zonotopes
 
-_CACHED_NUMBERS = 1 << 20  # in the generators of the sets that are integrated together
+_CACHED_NUMBERS = 1 << 20  # sets are integrated in batches whose generators hold about this many numbers
 
 
 class Successors(NamedTuple):
@@ -31,12 +31,12 @@ class Successors(NamedTuple):
     bad: Mask  # the property may fail here, or on the way here
     goes_on: Mask  # neither the goal nor the episode's end was reached
     relevant: Mask  # `when` may hold here, or on the way
-    margin: Floats  # unless it is bad: at most the property's distance from failing; infinite if it asks nothing here
-    passed: Floats  # (n, slices, 2 * width): a box around each slice of the way here. A discrete step has no slices
+    margin: Floats  # a lower bound on the property's distance from failing, unless `bad`; infinite if not judged here
+    passed: Floats  # (n, slices, 2 * width): a box around the states in each time slice. A discrete step has none
 
 
 class Leg(NamedTuple):
-    """Which step a set takes."""
+    """The position of a step in its run, and the settings for taking it."""
 
     number: int = 1  # the step from the initial state is number 1
     largest: int = 0  # how many error generators are kept between substeps
@@ -44,20 +44,19 @@ class Leg(NamedTuple):
 
 
 class Scenario(NamedTuple):
-    """Fixed inputs, under which runs are shown to break the property. After their last step, they stay as they are."""
+    """Fixed inputs, under which runs are shown to break the property. Past their end, their last step is repeated."""
 
-    pushes: Floats  # (steps, parts, disturbances): each is held for an equal part of its period
+    pushes: Floats  # (steps, parts, disturbances): the disturbances, each held for an equal part of its period
     bias: Floats  # (steps, width): the sensors' errors
-    earliest: int = 0  # a failure of `always` before this step is passed over
+    earliest: int = 0  # a failure of `always` before this step is ignored
 
 
 class ClosedLoop:
     """A policy, a plant and a property. The wiring's features must be the state's own values, and then any memory.
 
-    A set's variables are those too. Its boxes are of the state alone.
-
-    With a `scenario` the question is reversed: a set is done with once all its runs have broken the property, and it
-    is bad if one of them may have got away.
+    A set's variables are the same, but `boxes` leaves out the memory. With a `scenario`, the aim is to show that the
+    property fails: a set is dropped once all its runs have broken the property, and it is `bad` if one of them may have
+    ended or met the goal without breaking it.
     """
 
     def __init__(
@@ -106,7 +105,7 @@ class ClosedLoop:
         return states.extended(memory, np.zeros(1), 0 * memory) if self.memory else states
 
     def boxes(self, sets: Zonotopes) -> Floats:
-        """Around the states of each set. They are NaN if its memory has no bounds."""
+        """A box around the states of each set. It is NaN if the set's memory has no finite bounds."""
         if not self.memory:
             return sets.boxes
         return np.where(sets.finite[:, None], sets.variables(range(self.width)).boxes, np.nan)
@@ -135,7 +134,7 @@ class ClosedLoop:
         return SetPolicy(self.wiring, self.plant.heads, rounding, bias, self.choices)
 
     def _pushes(self, leg: Leg, substep: int) -> tuple[Floats, Floats]:
-        """The middle of each disturbance's range in this substep, and its reach either way."""
+        """The middle and the half width of each disturbance's range in this substep."""
         low, high = np.array([*self.plant.disturbance.values()], float).reshape(-1, 2).T
         if self.scenario is not None:
             parts = self.scenario.pushes[min(leg.number, len(self.scenario.pushes)) - 1]
@@ -143,9 +142,10 @@ class ClosedLoop:
         return (low + high) / 2, (high - low) / 2 + own_rounding(np.abs(low) + np.abs(high), 0)
 
     def _arrive(self, sets: Zonotopes, action: list[Fraction], leg: Leg, tick: Tick) -> Successors:
-        """The end of a step. The sets' variables are the state, the controls, the next memory and the disturbances.
+        """Finish a step: compute the next state, and judge the property.
 
-        With rates, the first are the state that the integration reached, and the last are the state that it left.
+        The sets' variables are the state, the controls, the next memory and the disturbances. With rates, the state is
+        the one that the integration reached, and the state before the step takes the place of the disturbances.
         """
         plant, width, controls = self.plant, self.width, slice(self.width, self.width + self._controls)
         held = controls.stop + self.memory
@@ -198,7 +198,8 @@ class ClosedLoop:
             flagged[way.source[way.bad | ~way.sets.finite] % count] = True
             relevant[way.source[way.relevant] % count] = True
             np.minimum.at(margin, way.source % count, way.margin)
-        if self.scenario is not None and flagged.any():  # what follows a failure does not matter, not even an escape
+        # A set that has broken the property is reset to its start, so that losing its bounds later is no fault.
+        if self.scenario is not None and flagged.any():
             order = np.argsort(np.append(np.flatnonzero(~flagged), np.flatnonzero(flagged)))
             sets = Zonotopes.joined([sets[~flagged], first[flagged]])[order]
         found = self._arrive(sets.variables([*range(width), *range(width + 1, len(columns))]), action, leg, tick)
@@ -229,7 +230,7 @@ class ClosedLoop:
     def _judge(
         self, evaluation: Evaluation, variables: list[Number], ended: Truth, step: int
     ) -> tuple[list[Truth], Floats]:
-        """Whether the set is bad, whether the run goes on, and whether `when` may hold. Then the property's margin."""
+        """Returns ([the set is bad, the run goes on, `when` may hold], the property's margin)."""
         prop, scenario = self.prop, self.scenario
         met, margin = evaluation.measured(prop.condition, variables)
         unmet, margin = negation(met), np.where(met == TRUE, margin, np.inf if prop.eventually else 0)
@@ -244,7 +245,7 @@ class ClosedLoop:
 
 
 def _surely_broken(passage: Passage, last: bool, question: Asking, tick: Tick) -> Mask:
-    """Which sets break the property with all their runs at the end of some slice. The period's end is left out."""
+    """Which sets have a slice at whose end all their runs break the property. The period's end is left out."""
     ends, count = passage.at(slice(1, -1 if last else None)), passage.centre.shape[1]
     broken = ends.finite
     for case in cases(ends, question, tick):

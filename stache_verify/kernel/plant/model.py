@@ -1,4 +1,4 @@
-"""P1: a plant's equations, and a property of its runs, as terms."""
+"""P1: a plant's equations and a property of its runs, parsed into formulas."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,7 @@ from .reals import Reals
 
 Limits = tuple[Fraction, Fraction]  # the least and the greatest value
 
-# These keys turn a stated property into one under which a set is followed until its runs end, and never fails.
+# Merged into a stated property, this makes it "eventually false", so that sets are followed until their runs end.
 ASKS_NOTHING: Json = {"always": None, "when": None, "eventually": "false", "tolerance": {}}
 
 
@@ -71,7 +71,7 @@ class PlantModel:
         self.parameters, self.disturbance = dict(sorted((parameters or {}).items())), dict(sorted(disturbance.items()))
         self.names, self.initial = [*equations.next, *self.parameters], (*initial, *self.parameters.values())
         self.clock = len(self.names)  # the column of the time
-        self.first_push = self.clock + 1 + len(self.answer_names)  # and of the first disturbance
+        self.first_push = self.clock + 1 + len(self.answer_names)  # the column of the first disturbance
         require(slack >= 0, "the plant's slack is negative")
         require(self.period > 0, "the plant's period is not positive")
         require(all(a <= b for a, b in (*self.initial, *disturbance.values())), "a range of the plant is empty")
@@ -129,7 +129,7 @@ class RunProperty:
     """`condition` is what must always hold where `premise` does, or else the goal that must be met eventually."""
 
     def __init__(self, plant: PlantModel, space: FactorProduct, stated: Json, on_leaving: bool = False) -> None:
-        """With `on_leaving`, it is checked as if it mentioned the policy's answer: see `uses_action`."""
+        """With `on_leaving`, the property is checked as if it mentioned the policy's answer: see `uses_action`."""
         self.plant, self.stated, self.on_leaving = plant, stated, on_leaving
         self.eventually = stated["eventually"] is not None
         self.within: int | None = stated["within"]
@@ -147,7 +147,7 @@ class RunProperty:
 
     @property
     def disturbed(self) -> bool:
-        """Whether a start has more runs than one."""
+        """Whether there are disturbances or sensor errors."""
         return bool(self.plant.disturbance or any(self.sensor_errors))
 
     @cached_property
@@ -168,7 +168,7 @@ class RunProperty:
     def timeless_from(self) -> int | None:
         """The first step from which the time makes no more difference to the plant or the property, if there is one.
 
-        There is one if the time is only compared with constants, since it passes them all.
+        There is one if the time is only compared with constants, since it ends up greater than all of them.
         """
         step = 0
         for formulas in (own for own in self.formulas if own and self.plant.clock in own.used):

@@ -14,14 +14,14 @@ from .model import Limits
 from .zonotopes import Zonotopes
 
 CODES = 2**48
-# The entries of leaves. A proof has only the first. A violating share also has pieces that fail, and undecided ones.
+# The kinds of leaf. A proof has only PIECE, which is safe. A violating share also has failing and undecided pieces.
 PIECE, FAILING, OPEN = ["piece"], ["fails"], ["open"]
 
 
 @dataclass(frozen=True)
 class InitialPieces:
-    lo: Ints  # (n, factors): the first code of each piece
-    hi: Ints  # and the last
+    lo: Ints  # (n, factors): the index, among the `CODES` parts, at which each piece begins
+    hi: Ints  # the index of each piece's last part
 
     @staticmethod
     def whole(width: int) -> "InitialPieces":
@@ -42,7 +42,7 @@ class InitialPieces:
 
     @property
     def share(self) -> Fraction:
-        """Of the initial box's volume."""
+        """The share of the initial box's volume that these pieces fill."""
         return Fraction(sum(map(math.prod, (self.hi - self.lo + 1).tolist())), CODES ** self.lo.shape[1])
 
     def __len__(self) -> int:

@@ -16,28 +16,28 @@ from ..network.rounding import own_rounding
 from ..network.wiring import Wiring
 from .zonotopes import Zonotopes
 
-_CACHED_NUMBERS = 1 << 14  # in one layer of one batch, so that a bound stays in the processor's cache
-_FAR = -1e100  # the constant of a lower bound that is so low that it shows nothing
+_CACHED_NUMBERS = 1 << 14  # the most numbers in one layer for one batch, so that they fit the processor's cache
+_FAR = -1e100  # stands for minus infinity in a lower bound: the bound shows nothing
 
 
 class Acted(NamedTuple):
     """Parts of some sets, and an action that the policy may take in them.
 
-    A controller has no `action`: its controls are added to the sets as further variables. A policy's memory is the
-    last variables of a set. Here that is its next value.
+    A controller has no `action`: its controls are added to the sets as further variables. If the policy has a memory,
+    the last variables of each set hold the memory for the next step.
     """
 
     rows: Ints  # the set that each came from
     sets: Zonotopes  # NaN where the policy has no bounds
-    action: list[Fraction]  # of each head
+    action: list[Fraction]  # the index of each head's action
 
 
 @dataclass(frozen=True, eq=False)
 class SetPolicy:
     wiring: Wiring  # its features are the factors' own values
-    heads: tuple[int, ...]  # how many actions each has; none for controls
-    tolerance: Floats  # of each factor's sensor
-    bias: Floats | float = 0.0  # a known error of each sensor, on top of that
+    heads: tuple[int, ...]  # how many actions each head has; empty for a controller
+    tolerance: Floats  # the most by which each factor's sensor may err
+    bias: Floats | float = 0.0  # a known error of each sensor, in addition to `tolerance`
     choices: Choices = PLAIN
 
     def answers(self, sets: Zonotopes) -> Iterator[Acted]:
@@ -45,14 +45,14 @@ class SetPolicy:
         memory, width = len(self.wiring.first_memory), len(self.tolerance)
         for rows, parts, action in self._choices(sets) if self.heads else [Acted(np.arange(len(sets)), sets, [])]:
             if memory or not self.heads:
-                # A cut leaves a radius, which the bounds do not take. Reducing makes generators of it.
+                # Cutting leaves a radius, but the network's bounds take only generators. `reduced` converts it.
                 parts = self._with_outputs(parts.reduced(parts.generators.shape[1]) if self.heads else parts)
             if memory:
                 parts = parts.variables([*range(width), *range(width + memory, parts.centre.shape[1])])
             yield Acted(rows, parts, action)
 
     def _with_outputs(self, sets: Zonotopes) -> Zonotopes:
-        """Each control and each entry of the next memory becomes a variable, halfway between two lines around it."""
+        """Add each control and each entry of the next memory as a variable, midway between its two linear bounds."""
         picks, constants, slopes = np.eye(self.wiring.network.width)[sum(self.heads) :], [], []
         # A sensor's error moves all of the memory together, so it keeps a generator of its own.
         outputs, shared = len(picks), int(np.count_nonzero(self.tolerance)) if self.wiring.first_memory else 0
@@ -122,7 +122,7 @@ class SetPolicy:
 
 
 def _lines(enclosure: Enclosure, claims: Claims, known: int) -> tuple[Floats, Floats]:
-    """The constant and the slopes of a line below each claim's left side, in the first `known` generators.
+    """A linear lower bound on each claim's left side, as (constant, slopes in the first `known` generators).
 
     The other generators are the sensors' errors, which are taken at their worst.
     """
@@ -134,5 +134,5 @@ def _lines(enclosure: Enclosure, claims: Claims, known: int) -> tuple[Floats, Fl
 
 
 def _may_hold(constants: Floats, slopes: Floats) -> Mask:
-    """Whether each action may be taken in each set: it may unless one of its lines is clearly positive throughout."""
+    """Whether each action may be taken in each set. It may, unless a rival clearly beats it throughout the set."""
     return (constants <= 1.001 * np.einsum("iabg->iab", np.abs(slopes)) + 1e-9).all(axis=2)

@@ -29,12 +29,12 @@ from .zonotopes import Folding
 
 _KEYS = {"flow": ["steps"], "sweep": ["steps", "lattice"], "invariant": ["lattice", "cells"]}
 # These limit the work that a short certificate can ask for. The search stays within them.
-MOST_STEPS = 20_101  # of a flow or a sweep, and before an invariant
+MOST_STEPS = 20_101  # the most steps of a flow or a sweep, and before an invariant begins
 MOST_STRIDE, MOST_KEPT, MOST_LARGEST = 64, 24, 2048
 # The search widens an invariant's sets by this share of a cell, so that its proof also passes on a machine that rounds
 # differently.
 SPARE_MARGIN = 2.0**-14
-_BATCH = 1024  # owners that are followed at a time
+_BATCH = 1024  # how many pieces or cells are followed at a time
 
 _FAULTS = {
     FlowFault.FAILS: "the property may fail",
@@ -48,11 +48,11 @@ class Shown(NamedTuple):
     sentence: str
     steps: int | None  # the goal is met within this many steps, or `always` holds for this many; None means for ever
     vacuous: bool | None  # whether `when` holds nowhere; None if that is undecided
-    margin: float  # at most the property's distance from failing
+    margin: float  # a lower bound on the property's distance from failing
 
 
 def confirm_plant_proof(world: World, plant: PlantModel, stated: Json, proof: Any) -> Shown:
-    """Returns only if the property holds of every run."""
+    """Raises Rejected unless the proof shows that the property holds of every run."""
     require(isinstance(proof, dict) and proof.get("method") in [*_KEYS], "its method is unknown")
     method, width, division = proof["method"], len(plant.names), "pieces" if world.version > 2 else "splits"
     keys = _KEYS[method] + (["example"] if "example" in proof and stated["when"] else [])
@@ -73,7 +73,7 @@ def confirm_plant_proof(world: World, plant: PlantModel, stated: Json, proof: An
 
 
 class Reach:
-    """Follows owners on behalf of one proof, with its hints. Any fault rejects that proof."""
+    """Follows pieces or cells (the `owners` of `flow.py`) with one proof's hints. Any fault rejects that proof."""
 
     def __init__(
         self, world: World, prop: RunProperty, proof: Json, keys: list[str], scenario: Scenario | None = None
@@ -100,7 +100,7 @@ class Reach:
     def outcomes(self, lattice: Lattice | None, owners: InitialPieces | Ints, course: Course) -> Iterator[FlowOutcome]:
         """The outcomes of following some pieces, or some cells of the lattice, from the logbook or else afresh.
 
-        The course's margin only serves to find the search's records. A fresh flow needs none.
+        `course.margin` is used only to look up the search's records. A fresh flow does not widen its sets.
         """
         recalled = self._logbook.recall(lattice, owners, course)
         fresh = (found for part in _batches(lattice, owners) for found in self._follow(part, course._replace(margin=0)))
@@ -164,7 +164,8 @@ def confirm_flow(reach: Reach, pieces: InitialPieces, proof: Json) -> tuple[int 
 def _invariant(reach: Reach, pieces: InitialPieces, proof: Json) -> str:
     """By induction: after the first `steps` every run is in the listed cells, and after each stride it is again.
 
-    By then the time must have passed all that it is compared with, so that each stride is like any other.
+    After those first steps the time must be past every constant that it is compared with, so that all strides are
+    alike.
     """
     require(not reach.loop.prop.eventually, "an invariant does not show that a goal is met")
     lattice, stride = _lattice(reach, proof)
@@ -183,7 +184,7 @@ def _invariant(reach: Reach, pieces: InitialPieces, proof: Json) -> str:
 def _vacuous(reach: Reach, example: Any) -> bool | None:
     """Whether `when` holds nowhere. The sets can show that; to show that it holds somewhere takes an `example` run.
 
-    That is a witness against "when ..., always false", which must skip the states that the property itself skips.
+    The example is a witness against "when ..., always false". It must not lie in a state that the property skips.
     """
     world, prop = reach.world, reach.loop.prop
     if example is not None:

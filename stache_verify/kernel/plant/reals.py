@@ -15,13 +15,13 @@ from ..language.formulas import Formulas, atan2_by
 
 _EXACT = {"add": operator.add, "subtract": operator.sub}
 _EXACT |= {"multiply": operator.mul, "divide": operator.truediv}
-_BITS = 256  # of the longest fraction that is kept exact
+_BITS = 256  # a fraction with a longer numerator or denominator is rounded to an interval of decimals
 _LARGEST_ANGLE = 2**100
 _SATURATED = 1000  # from here on, tanh is within 1e-868 of its limit
 
 
 class Real(NamedTuple):
-    """A number from `low` to `high`. Either they are one Fraction, or both are Decimals."""
+    """A number from `low` to `high`. The two ends are either the same Fraction, or both Decimals."""
 
     low: Any
     high: Any

@@ -14,7 +14,7 @@ from ..reading import Rejected
 from .model import PlantModel
 from .reals import Real, Reals
 
-DIGITS = (40, 160, 640)  # tried in turn: an enclosure widens at each step, so a long run needs more
+DIGITS = (40, 160, 640)  # precisions to try in turn: the intervals widen at each step, so a long run needs more digits
 
 RealState = list[Real]
 
@@ -71,7 +71,7 @@ class TrueRun:
 
 
 def _written(number: float) -> Fraction:
-    """A number of a trace is the decimal that JSON shows, so that -1.2 meets a limit of -1.2."""
+    """Read a number of a trace as the decimal that JSON shows, so that -1.2 meets a limit of -1.2."""
     return Fraction(repr(float(number)))
 
 

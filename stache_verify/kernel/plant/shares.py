@@ -1,4 +1,4 @@
-"""The share of the initial box from which a property fails: at least the failing pieces, at most all but the safe."""
+"""Bounds on the share of the initial box from which a property fails, from pieces shown to fail or to be safe."""
 
 from fractions import Fraction
 from typing import Any
@@ -15,7 +15,10 @@ from .trace import read_trace
 
 
 def confirm_plant_share(world: World, prop: RunProperty, verdict: Json, proof: Any) -> str:
-    """The rest of the verdict must be confirmed already. A failing piece fails under the inputs of its witness."""
+    """Check the verdict's `violating_share`. The rest of the verdict must be confirmed already.
+
+    A piece counts as failing if all its runs fail under the disturbances and sensor errors of the verdict's witness.
+    """
     stated = fields(verdict["violating_share"], "the violating share", "at_least", "at_most")
     require(all(map(is_number, stated)), "the violating share is not two numbers")
     least = most = Fraction(0)

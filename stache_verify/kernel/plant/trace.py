@@ -20,20 +20,20 @@ _KEYS = "state", "action", "seen"
 
 
 class Trace(NamedTuple):
-    """It has a row for each step. The last step may lack a reading, an answer or a disturbance."""
+    """A witness's run, as arrays with a row for each step. The last may lack a reading, an answer or a disturbance."""
 
     states: Floats
     seen: Floats
     answers: Floats  # as the policy gives them on this machine
     stated_answers: Floats
-    memories: Floats  # with which the policy gives those; it has no columns for a policy without memory
+    memories: Floats  # the policy's memory before each answer; no columns for a policy without memory
     pushes: Floats  # the disturbances: (steps, parts of a period, disturbances)
     loop: int | None  # the step to which the last one leads back, if the run repeats for ever
     ended: bool
     between: bool  # the last state lies between two decisions
 
     def scenario(self, plant: PlantModel, earliest: int = 0) -> Scenario:
-        """Its inputs. If it takes no step, each disturbance is at the low end of its range."""
+        """The trace's disturbances and sensor errors. If it takes no step, each disturbance is at its lowest value."""
         lows = [low for low, _ in plant.disturbance.values()]
         pushes = self.pushes if len(self.pushes) else np.array([[lows]], float)
         return Scenario(pushes, self.seen - self.states[: len(self.seen)], earliest)
@@ -64,7 +64,7 @@ def read_trace(world: World, prop: RunProperty, witness: object) -> Trace:
 
 
 def _ends_between(plant: PlantModel, times: list[Any]) -> bool:
-    """Whether the last time falls short of a decision. All the others must be those of the decisions."""
+    """Whether the trace's last time lies between two decisions. Every other time must be that of a decision."""
     due = [float(step * plant.period) for step in range(len(times))]
     between = len(times) > 1 and is_number(times[-1]) and due[-2] < times[-1] < due[-1]
     require_same(times, [*due[:-1], times[-1]] if between else due, "the trace's times")
@@ -130,7 +130,7 @@ def _answers(actor: Actor, seen: Floats, steps: list[list[Any]]) -> tuple[Floats
 
 
 def _disturbances(plant: PlantModel, given: list[Any], moves: int) -> Floats:
-    """With rates, a step may list the disturbances of each of some equal parts of its period."""
+    """The disturbances as (steps, parts, disturbances). With rates, a step may split its period into equal parts."""
     names = list(plant.disturbance)
     idle = given[moves:] if names else given
     require(all(entry is None for entry in idle), "the trace has a disturbance that moves nothing")

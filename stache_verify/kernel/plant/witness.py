@@ -1,4 +1,4 @@
-"""A trace that breaks a property of a plant. It counts only if a run in real arithmetic does as it says.
+"""Confirms a trace that breaks a property of a plant. It counts only if a run in real arithmetic does the same.
 
 Each step of the trace is first compared with the equations in float64. That only shows that the numbers which users
 read are close to the truth. The verdict rests on the run that is then made in real arithmetic (`run.py`).
@@ -26,7 +26,7 @@ from .trace import DRIFT, Actor, Trace, read_trace
 
 ROUNDING = 2.0**-44  # the relative error allowed to each value in a step of the trace
 _ROOM = Fraction(1, 2**40)  # the relative widening of a box, for a run that converges to a loop without closing it
-_STEPS = 1024  # compared at a time, since each term of the equations keeps a number for each
+_STEPS = 1024  # steps compared at a time, limited because each term of the equations keeps a number for each step
 
 
 def confirm_run(world: World, prop: RunProperty, witness: Any) -> str:
@@ -49,7 +49,7 @@ def confirm_run(world: World, prop: RunProperty, witness: Any) -> str:
 
 
 class _Replay:
-    """Makes the true run, with this machine's controls. It must break the property."""
+    """Repeats the trace in real arithmetic, with the controls as this machine computes them. That run must fail too."""
 
     def __init__(self, world: World, prop: RunProperty, trace: Trace) -> None:
         self.world, self.prop, self.plant, self.trace = world, prop, prop.plant, trace
@@ -101,7 +101,7 @@ class _Replay:
         return answers
 
     def require_broken(self, run: TrueRun, steps: int) -> None:
-        """A property that speaks of the policy skips the state in which a run ends."""
+        """Require a violation at the last state. A property that mentions the policy skips a state that ends a run."""
         ended = self.trace.ended
         skips = ended and self.prop.uses_action
         answers = () if ended else self.answers(run, steps)

@@ -22,8 +22,8 @@ class Folding(NamedTuple):
     """Hints for `Zonotopes.folded`. A proof states them, and any values are sound."""
 
     units: Floats  # a typical size of each factor. Angles are measured after dividing by it
-    kept: int  # how many of the latest generators stay as they are
-    largest: int = 0  # if not 0, the other two are ignored, and this many of the largest generators stay
+    kept: int  # how many of the newest generators are kept unchanged
+    largest: int = 0  # if not 0, `units` and `kept` are ignored, and this many of the largest generators are kept
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class Zonotopes:
         return Zonotopes(centre, self.generators * ((high - low) / 2)[:, :, None], radius), ~empty
 
     def folded(self, folding: Folding) -> "Zonotopes":
-        """Enclosing sets with no radius and few generators. Those that do not stay are replaced by a box.
+        """Enclosing sets with no radius and few generators. The generators that are not kept are replaced by a box.
 
         That box turns with the flow (Lohner's QR method), since one along the fixed axes would grow at every rotation.
         """
@@ -120,10 +120,10 @@ class Zonotopes:
         return Zonotopes(self.centre, generators, np.zeros((count, width)))
 
     def reduced(self, largest: int) -> "Zonotopes":
-        """A fold that keeps the largest error generators. The rest lengthen those, or are boxed along their own axes.
+        """A fold that keeps the `largest` error generators. The rest are merged into those, or put in a rotated box.
 
         Sizes are compared with each variable scaled to the width of its own errors. A variable with next to no errors,
-        such as a parameter, has them boxed apart: mixed with the others, they would grow at every fold.
+        such as a parameter, is set apart first: mixed with the others, its errors would grow at every fold.
         """
         count, _, width = self.generators.shape
         errors = np.concatenate([self.generators[:, width:], self.radius[:, None] * np.eye(width)], axis=1)
@@ -141,9 +141,9 @@ class Zonotopes:
 
 
 def _absorbed(kept: Floats, rest: Floats) -> tuple[Floats, Floats]:
-    """Each of the rest gives up its part along a kept generator that is nearly parallel, which grows by as much.
+    """Where a generator r of `rest` is nearly parallel to a kept one k, move its part along k into k. Returns both.
 
-    For any number a, e * r is e * a * k plus e * (r - a * k). No generator of the rest is longer than a kept one.
+    This is sound since e * r = e * a * k + e * (r - a * k) for any number a. No r may be longer than any k.
     """
     if not kept.shape[1]:
         return kept, rest

@@ -7,15 +7,17 @@ from contextlib import contextmanager
 from stache_verify.kernel.arrays import Tick
 from stache_verify.runtime.budget import Budget, Undecided
 
-_SPARE = 1.2  # a search that is stopped needs about as long again too, to build its graph and look there for a witness
+# The time to leave, as a multiple of the search's own: a stopped search must still build its graph and look for a
+# witness.
+_SPARE = 1.2
 
 
 @contextmanager
 def repeated_by_check(budget: Budget, owed_share: float = 1) -> Iterator[Tick]:
-    """Gives a tick that also stops the block once its check could not end in time, if that takes as long again.
+    """Gives a tick that also stops the block once too little time is left to check its result.
 
-    The policy's own time does not count, since the check reuses its answers. A block that finishes reserves
-    `owed_share` of its time, so that later searches end sooner.
+    The check is assumed to take as long as the block, less the time spent in the policy, whose answers it reuses. A
+    block that finishes reserves `owed_share` of that time for the check, so that later searches end sooner.
     """
     started = time.monotonic() - budget.policy_seconds
 

@@ -15,7 +15,8 @@ from stache_verify.runtime import limits
 from stache_verify.runtime.budget import STOPS, Undecided
 from stache_verify.space.growing import Growing
 
-_OWED_SHARE = 0.5  # the check steps the same states again, but in larger batches, and looks for no new ones
+# The check's time as a share of the search's: it steps the same states in larger batches, and looks for no new ones.
+_OWED_SHARE = 0.5
 
 
 def explore(subject: Subject, dynamics: Dynamics, noise: Sensors) -> Graph:
@@ -58,7 +59,8 @@ class _Search(Walk):
             self.expanded += count
         self.last_ended = ended
         self._add(codes=np.concatenate((acting, ended)), layers=np.array([len(acting), len(ended)]))
-        self.finished = [len(column.values) for column in self.columns.values()]  # in one step, because of Ctrl-C
+        # One assignment, so that Ctrl-C cannot leave it half updated.
+        self.finished = [len(column.values) for column in self.columns.values()]
         if len(acting) or len(ended):
             self.subject.budget.stage(f"exploring, {self.expanded:,} states reached")
 

@@ -68,7 +68,7 @@ class Graph:
     """Nodes are in breadth-first order, the initial ones first."""
 
     noise: Sensors
-    codes: Array  # (n, k), in the smallest type that holds them
+    codes: Array  # (nodes, factors): each node's state, in the smallest integer type that holds it
     ended: Mask
     twin: Mask  # whether a node is ended and its state is also an acting node's, so that it must not count twice
     depth: Array
@@ -86,7 +86,7 @@ class Graph:
     def holds(self, expression: Condition, subject: Subject) -> Mask:
         """Whether the expression holds for each choice. One that refers to the policy is false at an ended node.
 
-        Under noise, several seen states may lead to one choice. The expression holds if it does with the scores of any.
+        Under noise, several seen states may lead to one choice. It is enough that the scores of one of them meet it.
         """
         owner, action = self.moves.owner, self.moves.action
         found = np.empty(len(owner), bool)
@@ -108,7 +108,7 @@ class Graph:
         return np.isin(owner.astype(np.int64) * limits.ACTIONS + action, np.concatenate(met))
 
     def listed(self, values: Array) -> list[int]:
-        """A number for each node, in the order that certificates list the nodes."""
+        """The values, one for each node, put in the order in which certificates list the nodes."""
         return values[self.order].tolist()
 
     def describe(self) -> Json:

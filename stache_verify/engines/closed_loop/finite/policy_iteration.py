@@ -17,7 +17,9 @@ from stache_verify.kernel.arrays import Array, Floats, Ints, Tick
 
 DENOMINATOR = 2**80
 
-_BIAS, _SLACK = 3, 2  # units; rounding a correction moves a residual by at most one
+# In units of 1 / DENOMINATOR: the bias added to each equation, and how far a residual may miss it. Rounding a
+# correction moves a residual by at most one unit.
+_BIAS, _SLACK = 3, 2
 _CORRECTIONS = 100
 _SMALL = 2000  # with up to this many unknowns, an LU factorisation is cheap whatever its fill-in
 _SMALL_BLOCK = 32
@@ -25,7 +27,10 @@ _KRYLOV_STEPS = 300
 
 
 class Refinement:
-    """`moves` are those of the nodes with a probability strictly between 0 and 1; `risk` is the steps to one with 0."""
+    """Solves for the probabilities that lie strictly between 0 and 1.
+
+    `moves` are the choices of those nodes. `risk` is each node's fewest steps to a node with probability 0.
+    """
 
     def __init__(self, moves: Moves, weights: Array, risk: Ints, tick: Tick) -> None:
         self.moves, self.weights, self.tick = moves, weights, tick
@@ -41,7 +46,7 @@ class Refinement:
         self._direct = False
 
     def bounds(self) -> tuple[Array, Array]:
-        """(lower, upper) numerators for all nodes. A side that does not converge is the 0 or 1 that the graph gives."""
+        """(lower, upper) numerators for all nodes. A bound that does not converge is 0 or 1 at the undecided nodes."""
         upper = self._converge(self.floor.copy(), _BIAS) if len(self.nodes) else None
         lower = None if upper is None else self._converge(upper.copy(), -_BIAS)
         return (
@@ -98,7 +103,8 @@ class Refinement:
 
         matrix = self._matrix()
         _, block = connected_components(matrix, connection="strong")
-        if np.bincount(block).max() <= _SMALL_BLOCK:  # SciPy numbers the blocks in an order that makes it triangular
+        # SciPy numbers the components in an order that makes the matrix block triangular.
+        if np.bincount(block).max() <= _SMALL_BLOCK:
             order = np.argsort(-block, kind="stable")
             factors, back = splu(matrix[order][:, order].tocsc(), "NATURAL", diag_pivot_thresh=0), np.argsort(order)
             return lambda residual: factors.solve(residual[order])[back]

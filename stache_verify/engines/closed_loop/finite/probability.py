@@ -1,7 +1,7 @@
 """`at_least`: bounds on the probability of reaching the goal, under the worst choice of misreadings.
 
 The probabilities 0 and 1 are decided on the graph. Any other is bracketed in whole numbers over a denominator, and
-solved exactly if the threshold falls inside the bracket. If that is out of reach, the verdict is unknown.
+solved exactly if the threshold falls inside the bracket. If that is too much work, the verdict is unknown.
 """
 
 import math
@@ -43,7 +43,7 @@ class _Bracket:
 
 
 def decide_probability(graph: Graph, moves: Moves, prop: Property, scope: str, budget: Budget) -> tuple[Verdict, Json]:
-    """`moves` are the choices that avoid the goal.
+    """The verdict on `at_least`, and its proof. `moves` are the choices that avoid the goal.
 
     Two rankings decide the probabilities 0 and 1. `hope` is the steps to the goal with the best outcomes and the worst
     noise: NEVER means probability 0. `risk` is the fewest steps to such a node: NEVER means 1, if steps are unlimited.
@@ -97,7 +97,10 @@ class _Solver:
         return Fraction(total, self.initial.sum() * denominator)
 
     def unbounded(self) -> _Bracket:
-        """With no step limit. No noise can keep a path for ever at nodes between 0 and 1, so the solution is unique."""
+        """The bracket without a step limit.
+
+        No noise can keep a path for ever among the nodes with a probability between 0 and 1, so the solution is unique.
+        """
         moves, sure = self.moves.only(self.risk[self.moves.owner] > 0), self.risk == NEVER
         weights = whole_weights(moves.probability, moves.starts)
         refinement = Refinement(moves, weights.astype(object), self.risk, self.budget.tick)
@@ -158,7 +161,7 @@ class _Solver:
 def _iterate(
     moves: Moves, weights: Array, ones: tuple[Mask, Mask], denominator: int, most: int, tick: Tick
 ) -> tuple[Array, Array, int]:
-    """Value iteration from two vectors of zeros and ones, rounded down and up, and how many rounds it ran."""
+    """Value iteration, rounded down and up, from vectors that are 1 at `ones`. Returns (lower, upper, rounds run)."""
     totals, nodes = np.add.reduceat(weights, moves.starts), moves.owner[moves.firsts]
     kind = np.int64 if int(totals.max()) * denominator < 2**62 else object
     weights, totals = weights.astype(kind), totals.astype(kind)
@@ -176,6 +179,6 @@ def _iterate(
 
 
 def _denominator(moves: Moves, weights: Array, rounds: int) -> int:
-    """A denominator precise enough for these rounds, which each lose a unit; one that fits int64, if possible."""
+    """A denominator large enough for `rounds` roundings of one unit each. It fits int64 if possible."""
     quick = 2 ** max(0, 62 - int(np.add.reduceat(weights, moves.starts).max()).bit_length())
     return quick if 2 * rounds <= quick * PRECISION else DENOMINATOR

@@ -111,7 +111,7 @@ def witness(
 def _misreadings(subject: Subject, graph: Graph, states: States, wanted: Ints, broken: Condition, first: int) -> States:
     """For each state, the nearest reading (itself, if possible) at which the policy takes a `wanted` action.
 
-    From the row `first` on, its scores there must also make `broken` hold.
+    From the row `first` on, the policy's scores at that reading must also make `broken` hold.
     """
     best, distances = states.copy(), np.full(len(states), np.iinfo(np.int64).max)
     for rows, seen in graph.noise.around(states):

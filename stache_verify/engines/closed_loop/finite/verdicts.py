@@ -95,7 +95,7 @@ def _narrowed(graph: Graph, premise: Condition, nodes: Mask) -> str:
 
 
 def _avoiding(subject: Subject, graph: Graph, prop: Property) -> Moves:
-    """The choices that do not meet the goal. An adversary takes no other, so a node left with none is a goal."""
+    """The choices that do not meet the goal. An adversary takes no other, so a node with none left counts as a goal."""
     missed = ~prop.condition(subject.space, subject.returns)
     return graph.moves.only(graph.holds(missed, subject) | (missed.uses_action & (graph.moves.action == NO_ACTION)))
 
@@ -120,7 +120,10 @@ def _eventually(subject: Subject, graph: Graph, prop: Property, among: Mask | bo
 def _failing_walk(
     graph: Graph, moves: Moves, steps: Ints, within: int | None, initial: Array
 ) -> tuple[list[int], Ints]:
-    """The shortest way to end, to loop or to run out of steps; and each node's distance while the goal is avoided."""
+    """The shortest walk that avoids the goal until it ends, loops or runs out of steps.
+
+    Also returns each node's distance from the `initial` nodes, along paths that avoid the goal.
+    """
     adjacency = moves.adjacency()
     paths = Paths(adjacency, initial)
     ending = paths.to_nearest(np.flatnonzero(graph.ended & (steps == NEVER)))

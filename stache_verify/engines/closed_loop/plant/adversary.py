@@ -14,9 +14,9 @@ from stache_verify.domains.plant.plant import as_floats
 from stache_verify.engines.closed_loop.plant.question import RunJudge
 from stache_verify.kernel.arrays import Floats
 
-_GAIN = 16  # so that most rules push with all their strength
-_SERIES = 1021  # steps, after which the random series repeats
-_OPTIONS = 24  # pushes that a greedy run tries at each step
+_GAIN = 16  # multiplies a rule's weighted sum, so that most pushes are clipped to their full strength
+_SERIES = 1021  # the random series repeats after this many steps
+_OPTIONS = 24  # how many pushes are tried at each step by a greedy run, which takes the most harmful
 
 
 class Adversary:
@@ -34,7 +34,7 @@ class Adversary:
         self.centre, self.scale = (low + high) / 2, np.where(high > low, (high - low) / 2, 1)
 
     def plans(self, count: int, random: np.random.Generator) -> Floats:
-        """Random plans. The first start at the corners and the middle. Each rule uses a random half of its terms."""
+        """Random plans. The first few start at the box's corners and middle. Rules use a random half of their terms."""
         starts = random.uniform(-1, 1, (count, self.width))
         corners = np.vstack((_corners(self.width, count // 4, random), np.zeros(self.width)))
         placed = np.tile(corners, (max(1, count // 4 // len(corners)) if self.channels else 1, 1))[:count]
@@ -44,7 +44,7 @@ class Adversary:
         return np.hstack((starts, rules.reshape(count, -1)))
 
     def places(self, starts: Floats) -> Floats:
-        """The reverse of `starts`."""
+        """The reverse of `starts`: where these states lie in the initial box, from -1 to 1."""
         low, high = self._initial
         return np.clip(2 * (starts - low) / np.where(high > low, high - low, 1) - 1, -1, 1)
 
@@ -52,7 +52,7 @@ class Adversary:
         return _between(*self._initial, plans[:, : self.width])
 
     def pushes(self, plans: Floats, states: Floats, step: int) -> Floats:
-        """(n, channels), from -1 to 1."""
+        """(n, channels): the value of each plan's rules in its state at this step, from -1 to 1."""
         if not self.channels:
             return np.zeros((len(plans), 0))
         rules = plans[:, self.width :].reshape(len(plans), self.channels, -1)

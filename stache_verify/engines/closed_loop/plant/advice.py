@@ -22,8 +22,8 @@ _FAULTS = {
 }
 _LINEAR = ("constant", "variable", "add", "subtract", "multiply", "divide", "negate")
 _MORE_TIME = "Give more --time, with a --checkpoint to keep the work."
-_NARROW = 1e-4  # bounds within this share of a factor's range have not grown
-_MOST_FACTORS = 8  # of a lattice, parameters included
+_NARROW = 1e-4  # bounds narrower than this share of a factor's range are reported as "still narrow"
+_MOST_FACTORS = 8  # no invariant is sought over more factors and parameters than this
 
 
 def why_no_invariant(prop: RunProperty, runs: RunSurvey) -> str | None:

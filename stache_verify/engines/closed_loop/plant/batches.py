@@ -1,4 +1,7 @@
-"""The unit of work: a batch of sets, followed for some steps. A checkpoint keeps it, and a worker can do it."""
+"""The unit of work: a batch of sets, followed for some steps. A checkpoint keeps it, and a worker can do it.
+
+A set's owner is the piece of the initial box, or the lattice cell, in which it began (see `kernel/plant/flow.py`).
+"""
 
 import json
 import math
@@ -27,22 +30,23 @@ from stache_verify.runtime.workers.job import Job
 from stache_verify.runtime.workers.store import Store
 from stache_verify.runtime.workers.team import Team
 
-_MOST_SETS = 1 << 14  # in a batch at once
+_MOST_SETS = 1 << 14  # the most sets that a batch may have at one step, shared equally among its owners
 _LEAST_BRANCHES = 64  # sets that each owner may always branch into, however large the batch
-_WIDEST = 100  # times the simulated range: a set so wide will not become useful again
+_WIDEST = 100  # a set this many times wider than the simulated runs' range is given up
 _STEP_COST = 100  # the fixed cost of a step, counted as this many sets
 _CELLS_PER_SET = 200  # listing this many cells costs as much as one step of one set
-_BLAMED_STEPS = {int(1.4**n) - 1 for n in range(30)}  # most are early, since early errors grow longest
+# The steps whose sets are kept for `blame`. Most are early, since early errors have the longest to grow.
+_BLAMED_STEPS = {int(1.4**n) - 1 for n in range(30)}
 _WITH_RATES = 4  # a substep of an integration costs as much as this many discrete steps
 
 
 def scales(units: Floats) -> Floats:
-    """What the width of a set is measured by. A factor that hardly moves in the simulated runs still gets some room."""
+    """The unit for a set's width in each factor: its simulated range, but at least 1% of the largest such range."""
     return np.maximum(units, 0.01 * units.max())
 
 
 def slots(loop: ClosedLoop) -> int:
-    """How many boxes are drawn for each step: several for the periods of a short proof about a plant with rates."""
+    """How many boxes (slots) a picture has for each step: several for a short proof about a plant with rates."""
     return 4 if loop.plant.continuous and (loop.prop.within or math.inf) <= 100 else 1
 
 
@@ -57,8 +61,8 @@ class Batch:
         arrays: list[Array] = [owners.middle, owners.half] if isinstance(owners, InitialPieces) else [owners.keys]
         lattice = lattice if isinstance(owners, InitialPieces) else owners.lattice
         arrays += [] if lattice is None else [lattice.centre, lattice.edges]
-        # An invariant's batches have a margin, and keep the key that stored checkpoints give them. A sweep's key
-        # also says whether its sets land on the lattice, which they do not in the last stride.
+        # Only an invariant's batches have a margin. Their key has no suffix, so that it matches stored checkpoints. A
+        # sweep's key also says whether its sets land on the lattice, which they do not in the last stride.
         landing = "" if self.course.margin or lattice is None else f" {self.course.lattice is None}"
         return key_of(f"{steps} {self.must_end}{landing}".encode(), *(array.tobytes() for array in arrays))
 
@@ -69,13 +73,13 @@ class Followed(NamedTuple):
     fault: Ints
     last_step: Ints
     where: Floats
-    stretch: Floats  # for each owner, how much each of its edges is to blame for a fault
-    runs: Ints  # the cells in which the sets have landed
-    tube: Floats  # for the start and each slot, a box around the owners that have no fault
+    stretch: Floats  # (owners, edges): how much each edge of an owner is to blame for a fault; guides splitting
+    runs: Ints  # the lattice cells that the last sets touch, as runs of keys
+    tube: Floats  # for the start and each slot (see `slots`), a box around the sets of owners without a fault
     boxes: Floats  # a coarse cover of those owners' sets, to draw
-    relevant: Any  # whether `when` may hold in one of their sets
-    work: Any  # as a number of steps of one set
-    margin: Any = 0.0  # of the owners that have no fault
+    relevant: Any  # whether `when` may hold in a set of an owner without a fault
+    work: Any  # the cost of the batch, where one step of one set costs 1
+    margin: Any = 0.0  # a lower bound on the distance from failing, over the owners without a fault
 
 
 class _Watcher:
@@ -86,19 +90,20 @@ class _Watcher:
         blaming = isinstance(batch.owners, InitialPieces) and batch.course.lattice is None and not loop.plant.heads
         ends = np.cumsum(np.concatenate([loop.stepping.shares(i) for i in range(loop.stepping.substeps)])) * slots(loop)
         starts = np.append(0, ends[:-1])
-        self._slices = [(starts < slot + 0.999) & (ends > slot + 1e-12) for slot in range(slots(loop))]  # of each slot
+        # For each slot, which of a period's time slices overlap it.
+        self._slices = [(starts < slot + 0.999) & (ends > slot + 1e-12) for slot in range(slots(loop))]
         self._units, self._most_branches = units, max(_LEAST_BRANCHES, _MOST_SETS // owners)
         self.stretch = np.zeros((owners, len(units)))
         self.visited: dict[int, list[tuple[Ints, Floats]]] = {}  # by slot: boxes, with their owners
         self.samples: list[tuple[Ints, Zonotopes]] | None = [] if blaming else None  # sets of some steps, with owners
-        self._branches = np.zeros(owners, np.int64)  # at the latest step
+        self._branches = np.zeros(owners, np.int64)  # how many sets each owner has at the latest step
 
     def __call__(self, step: int, found: Successors, owner: Ints, boxes: Floats) -> Ints:
         (low, high), width = np.split(boxes, 2, axis=1), len(self._units)
         if step * len(self._slices) not in self.visited:
             self._branches[:] = 0
         drawn = [boxes]
-        if found.passed.shape[1]:  # with rates, the way here is drawn too
+        if found.passed.shape[1]:  # with rates, the states between two decisions are drawn too
             drawn = [hull(found.passed[:, own].swapaxes(0, 1)) for own in self._slices]
         for slot, own in enumerate(drawn, step * len(self._slices) + 1 - len(drawn)):
             self.visited.setdefault(slot, []).append((owner, own))
@@ -116,7 +121,7 @@ def follow(logbook: Logbook, batch: Batch, tick: Tick = no_limit) -> Followed:
     """Have the kernel follow a batch, and sum up the result for the search."""
     watcher = _Watcher(logbook.loop, units := logbook.folding.units, batch)
     flow = logbook.follow(batch.owners, batch.course, tick, watcher, batch.must_end)
-    # For `always`, an owner that is merely late has kept the property at each step that is drawn.
+    # For `always`, an owner whose only fault is LATE has kept the property at every step, so it is drawn too.
     sound = (flow.fault == FlowFault.NONE) | ((flow.fault == FlowFault.LATE) & (not logbook.loop.prop.eventually))
     visited = [np.vstack([boxes[sound[owner]] for owner, boxes in parts]) for parts in watcher.visited.values()]
     if not isinstance(batch.owners, InitialPieces):
@@ -138,13 +143,13 @@ def follow(logbook: Logbook, batch: Batch, tick: Tick = no_limit) -> Followed:
 
 @dataclass(eq=False)
 class Follower:
-    """Does batches for one property. The results are the same with workers or without, resumed or not."""
+    """Follows batches for one property. The results are the same with workers or without, resumed or not."""
 
     loop: ClosedLoop
     folding: Folding
     budget: Budget
     checkpoint: Journal | None = None
-    about: Any = None  # JSON for the policy and the property, to tell their records from others
+    about: Any = None  # JSON that identifies the policy and the property in the checkpoint's keys
     team: Team = field(default_factory=Team)
     ledger: Ledger | None = None
 
@@ -166,7 +171,7 @@ class Follower:
         return replace(self, loop=ClosedLoop(self.loop.prop, self.loop.wiring, stepping, scenario, self.loop.choices))
 
     def _key(self, name: bytes, batch: Batch) -> bytes:
-        """The steps that came before a batch matter only if the time does, or with rates."""
+        """A batch's key in the checkpoint. It includes the first step only if the time matters, or with rates."""
         timed = self.loop.prop.timeless_from != 0 or self.loop.plant.continuous
         return key_of(name, batch.key(), *[str(batch.course.first).encode()] * timed)
 

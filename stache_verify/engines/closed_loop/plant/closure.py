@@ -26,15 +26,15 @@ from stache_verify.kernel.plant.pieces import PIECE, InitialPieces
 from stache_verify.kernel.plant.proofs import SPARE_MARGIN
 from stache_verify.results.plant import Boxes
 
-_BATCH = 1024  # cells
-_ROUND = 16  # batches
-_SURVEYED_LATER = 100  # steps, from the end of a lead
+_BATCH = 1024  # cells or pieces in one batch
+_ROUND = 16  # batches that are handed out together
+_SURVEYED_LATER = 100  # how many steps are simulated after a lead (see `LatticeSearch`), to choose the lattices
 _MOST_PIECES = 1 << 15
 _MOST_CELLS = 50_000_000
 
 
 def even_tree(lengths: Floats, most: int) -> list[Entry]:
-    """Halves the longest side of a box, until none is longer than 1 or there would be more than `most` pieces."""
+    """A split tree that halves a box's longest side until none is longer than 1, or it would pass `most` pieces."""
     if most < 2 or not lengths.max() > 1:
         return [PIECE]
     column = int(lengths.argmax())
@@ -45,7 +45,7 @@ class LatticeSearch(ProofSearch):
     def __init__(
         self, follower: Follower, steps: int, runs: RunSurvey, stride: int, lead: Splitting | None = None
     ) -> None:
-        """With a `lead`, the runs come onto the lattice only after the steps of that flow."""
+        """A `lead` is a flow that covers the first steps. Sets are then replaced by cells only after those steps."""
         super().__init__(follower, steps)
         self._survey, self.stride, self.lead = runs, stride, lead
 
@@ -64,7 +64,7 @@ class LatticeSearch(ProofSearch):
             self._begin()
             lengths = ranges * np.abs(lattice.inverse).max(axis=1)
             tree = even_tree(lengths, _MOST_PIECES)
-            if lead and lead.pieces:  # every other lattice gets its pieces halved once more
+            if lead and lead.pieces:  # halve the lead's pieces once more for every second lattice that is tried
                 halved = even_tree(lengths, min(2 ** (tried // 2), _MOST_PIECES // len(lead.pieces)))
                 tree = [entry for own in lead.pieces for entry in (halved if own == PIECE else [own])]
             self.size = 0
@@ -81,9 +81,9 @@ class LatticeSearch(ProofSearch):
         """Try one lattice. Returns the keys of the proof that are special to this method, or None if it fails."""
 
     def _images(self, batch: Batch, timed: bool) -> Generator[None, None, tuple[Ints, int] | None]:
-        """The cells in which a batch of any size lands, and its last step with a set. None if that fails.
+        """Follow a batch of any size. Returns (the cells that it lands in, its last step with a set), or None.
 
-        Unless the batch is `timed`, its cells belong to no one step.
+        None means a failure. `timed` is false for an invariant, whose cells and failures belong to no particular step.
         """
         parts = [replace(batch, owners=batch.owners[i : i + _BATCH]) for i in range(0, len(batch.owners), _BATCH)]
         runs, last_step = NO_RUNS, 0
@@ -99,7 +99,10 @@ class LatticeSearch(ProofSearch):
 
 
 class Invariant(LatticeSearch):
-    """Adds the images of its cells until there are no new ones. The outermost go first, so a failure comes early."""
+    """Grows a set of cells by the cells that they lead to, until none is new.
+
+    The outermost cells are followed first, so that a failure comes early.
+    """
 
     method = "invariant"
 
@@ -130,7 +133,7 @@ class Invariant(LatticeSearch):
 
     @property
     def tube(self) -> Boxes | None:
-        """After those of the lead comes a single box, since an invariant's cells do not belong to any one step."""
+        """The lead's boxes, and then one box for all later time, since an invariant's cells belong to no one step."""
         if (steps := super().tube) is None:
             return None
         boxes = np.hstack(steps)
@@ -139,7 +142,7 @@ class Invariant(LatticeSearch):
 
 
 class Sweep(LatticeSearch):
-    """A flow whose sets become cells after each stride. It is for loops that branch too often for pieces."""
+    """A flow whose sets are replaced by cells after each stride. It suits loops that branch too often for a flow."""
 
     method = "sweep"
 

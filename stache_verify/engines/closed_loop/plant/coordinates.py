@@ -17,14 +17,14 @@ from stache_verify.kernel.arrays import Floats
 from stache_verify.kernel.plant.lattice import Lattice, side_of
 from stache_verify.kernel.plant.model import Limits
 
-_FIRST_CELLS = 4.0  # from the centre to the farthest simulated state, along each axis
+_FIRST_CELLS = 4.0  # cells of the coarsest lattice from its centre to the farthest simulated state, along each axis
 _FAST = 0.5  # a mode whose eigenvalue is below this share of the largest decays fast, and gets half as many cells
 _WORST_CONDITION = 300.0  # with a larger condition number, the modes are too nearly parallel to use
-_GROWTH = 4.0  # of the number of cells from one lattice to the next
+_GROWTH = 4.0  # each lattice has this many times the cells of the one before
 
 
 def lattices(runs: RunSurvey, parameters: Sequence[Limits]) -> Iterator[Lattice]:
-    """The modes are those of the factors. Each parameter has an axis of its own, whose cells just cover its range."""
+    """Ever finer lattices along the factors' modes. A parameter has its own axis, whose cells just span its range."""
     width, (low, high) = len(runs.units) - len(parameters), as_floats(parameters)
     states, units = runs.states[:, :width], runs.units[:width]
     centre = (states.min(axis=0) + states.max(axis=0)) / 2
@@ -58,9 +58,9 @@ def _fitted_modes(runs: RunSurvey, width: int) -> tuple[Floats, Floats]:
 
 
 def _modes(fitted: Floats, before: Floats) -> tuple[Floats, Floats]:
-    """A unit row for each coordinate, the fastest to decay first, and the absolute value of each one's eigenvalue."""
+    """(the modes as unit rows, the absolute values of their eigenvalues), with the fastest to decay first."""
     width = before.shape[1]
-    values, vectors = np.linalg.eig(fitted)  # it acts on rows, so these are the left eigenvectors of a step
+    values, vectors = np.linalg.eig(fitted)  # `fitted` acts on row vectors, so these are a step's left eigenvectors
     covariance = np.atleast_2d(np.cov(before.T))
     rows, rates = [], []
     for mode in np.argsort(np.abs(values)):

@@ -29,7 +29,7 @@ from stache_verify.runtime.workers.store import Store
 
 @dataclass(frozen=True)
 class SimulationEffort:
-    runs: int  # in the first batch; the others are shares of it
+    runs: int  # how many runs the first batch has; later batches have a fraction of that
     brief: int  # steps of a brief run
     long: int  # steps of a long run
     generations: int  # rounds of mutation
@@ -41,10 +41,11 @@ AFTER_PROOF = SimulationEffort(runs=16384, brief=500, long=20_000, generations=1
 
 _ROW_BY_ROW = 16  # a policy that takes no batch gets this many times fewer runs
 _WITH_RATES = 4  # a plant with rates gets this many times fewer runs, and shorter long ones
-_BATCH_NUMBERS = 1 << 22  # in the plans of one batch
-_PARENTS = 16  # the most harmful plans, which are kept for mutation
-_REPLAYS = 4  # from one batch
-# How far work may go on past the search's own share of the time. Neither runs into the time that the check needs.
+_BATCH_NUMBERS = 1 << 22  # the most numbers in all the plans of one batch
+_PARENTS = 16  # how many of the most harmful plans are kept for mutation
+_REPLAYS = 4  # the most failing plans of one batch that are replayed
+# How far a replay, and the runs for a picture, may overrun the search's share of the time. Neither uses the time that
+# is reserved for the check.
 _REPLAY_SECONDS, _PICTURE_SECONDS = 3600.0, 0.5
 
 
@@ -55,15 +56,15 @@ class Falsifier:
         self.replayer, self._is_proved = Replayer(subject, self.runs), is_proved
         self.count, self.longest = 0, 0  # runs so far, and the most steps that one took
         self.slowest: int | None = None  # for `eventually`: the latest arrival so far
-        self.strays = 0  # for `eventually`: the steps after which some run had still not arrived
+        self.strays = 0  # for `eventually`: a run had still not met the goal after this many steps; 0 if none
         self._random = np.random.default_rng(0)
-        self._best = self.runs.adversary.plans(1, self._random)[:0]  # the most harmful plans, worst first
+        self._best = self.runs.adversary.plans(1, self._random)[:0]  # the best plans so far, most harmful first
         self._harm: Floats = np.zeros(0)
         self._steps: Ints = np.zeros(0, np.int64)
         self._job = Job(partial(_own_runs, self.oracle.blank, question), _outcomes)
 
     def search(self, effort: SimulationEffort, suspects: tuple[Floats, Floats] | None = None) -> Replayed | None:
-        """`suspects` are boxes of starts that deserve half of the runs. Raises Undecided when the budget ends."""
+        """Half of the first batch's runs start in the boxes `suspects`. Raises Undecided when the budget ends."""
         if (found := self._first_witness(effort, suspects)) is not None:
             self.oracle.budget.owe(found.seconds)
         return found
@@ -86,7 +87,7 @@ class Falsifier:
         return None
 
     def examples(self, count: int, steps: int) -> list[Moment]:
-        """The most harmful runs so far, and some others. They go on whatever the property says of them."""
+        """The most harmful runs so far, and some random ones. They continue after failing or meeting the goal."""
         plans = np.vstack((self._best[:2], self.runs.adversary.plans(count, np.random.default_rng(1))))[:count]
         return self._while_time_allows(plans, Manner(steps, through=True))
 
@@ -102,17 +103,18 @@ class Falsifier:
         budget, moments = self.oracle.budget, list[Moment]()
         overtime = nullcontext() if budget.interrupted else budget.overtime(_PICTURE_SECONDS)
         with suppress(Undecided), overtime, self.runs.uncounted():
-            moments.extend(self.runs.follow(plans, manner))  # keeps the steps before a stop
+            moments.extend(self.runs.follow(plans, manner))  # if time runs out, the steps so far stay in the list
         return moments
 
     def _batches(
         self, effort: SimulationEffort, suspects: tuple[Floats, Floats] | None
     ) -> Iterator[tuple[Floats, Manner]]:
-        """The batches of plans to run. Each is made only after the one before has been run, as it builds on that."""
+        """The batches of plans to run. Each is made only after the one before has run, since it uses those results."""
         adversary, within = self.runs.adversary, self.question.within
         count = effort.runs // (_ROW_BY_ROW if self.oracle.policy.rowwise else 1)
         count = max(min(count, _BATCH_NUMBERS // self._best.shape[1]), 32)
-        wait, long = self.question.timeless_from or 0, effort.long  # a property may ask nothing before some time
+        # Runs are made longer by `wait`, since a property may only apply after some time.
+        wait, long = self.question.timeless_from or 0, effort.long
         if self.runs.plant.continuous:
             count, long = max(count // _WITH_RATES, 32), long // _WITH_RATES
         long = min(long + wait if within is None else min(within, 5 * effort.long + wait), limits.WITNESS_STEPS)
@@ -140,7 +142,7 @@ class Falsifier:
         return np.clip(parents + sizes * self._random.standard_normal(parents.shape), -1, 1)
 
     def _learn(self, plans: Floats, manner: Manner, found: Outcomes) -> None:
-        if not self.count:  # from now on, a rule weighs each factor by how far it moves
+        if not self.count:  # after the first batch, the plans' rules scale each factor by how far it typically moves
             reach = np.median(found.reach, axis=0)
             self.runs.adversary.scale = np.where(reach > 0, reach, 1)
         self.count, self.longest = self.count + len(plans), max(self.longest, int(found.length.max()))

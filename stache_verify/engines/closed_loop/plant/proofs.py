@@ -27,20 +27,21 @@ from stache_verify.kernel.plant.proofs import MOST_KEPT, MOST_LARGEST, MOST_STEP
 from stache_verify.kernel.plant.zonotopes import Folding
 from stache_verify.runtime.budget import STOPS, Undecided
 
-_SURVEYED = 300  # steps, for `always`
+_SURVEYED = 300  # steps simulated before a proof of `always` is sought (see `survey.py`)
 _SURVEYED_FOR_GOAL = 10_000
-_LONGEST_FLOW = 2000  # steps, unless the simulated runs take longer to end
-_GLIMPSED_STEPS = 20  # of a short flow, so that an unknown verdict can say that the first steps are safe
-_STRIDE = 5  # steps between two landings on the lattice
-# Work is counted in steps of one set.
-_HEAD_START = 200_000  # that the likeliest method gets before the others begin
-_LAST = 1e15  # the wait of a method that begins only when the others have given up
-_GLIMPSE = 30_000  # the most for that short flow
-_MOST_WORK = 10_000_000  # without a time limit
-_REMEMBERED_STEPS = 6  # whose disturbances and controls' errors keep generators of their own
-# A control becomes the middle of two lines, which are nearest if parallel. Ranges drift from the third layer on.
+_LONGEST_FLOW = 2000  # the most steps of a flow, unless the simulated runs take longer to end
+_GLIMPSED_STEPS = 20  # steps of a short flow, which lets an unknown verdict say that the first steps are safe
+_STRIDE = 5  # a sweep or an invariant replaces its sets by lattice cells after this many steps
+# The next four are amounts of work, where one step of one set costs 1.
+_HEAD_START = 200_000  # the work that the likeliest method does before the others begin
+_LAST = 1e15  # a `Turn.wait` so long that the method begins only when the others have given up
+_GLIMPSE = 30_000  # the most work for the short flow of `_GLIMPSED_STEPS`
+_MOST_WORK = 10_000_000  # the most work for all methods together, if there is no time limit
+_REMEMBERED_STEPS = 6  # the disturbances and control errors of this many recent steps keep their own generators
+# A control is taken midway between its lower and upper linear bounds, which are closest if parallel (`lean`). Forward
+# ranges get loose from the third layer on, so those are also bounded backward.
 _FOR_CONTROLS = PLAIN._replace(backward=2, lean=1.0)
-_LARGEST = 16  # error generators that a flow keeps for each factor
+_LARGEST = 16  # for each factor, a flow keeps this many of a set's largest error generators
 
 
 class Turn(NamedTuple):
@@ -55,11 +56,12 @@ class Searches:
     def __init__(self, subject: Subject, prop: Property) -> None:
         follower, self.runs = prepared(subject, prop)
         self.turns, self._budget = _turns(follower, self.runs), subject.budget
-        self._rounds = {turn: turn.search.rounds() for turn in self.turns}  # of the searches that have not given up
+        # An iterator of rounds for each search that has not given up.
+        self._rounds = {turn: turn.search.rounds() for turn in self.turns}
         self.proved: ProofAttempt | None = None
 
     def take_turn(self) -> None:
-        """One round of the search that has done least."""
+        """Run one round of the search that has done the least work, counting its `wait`."""
         turn = min(self._rounds, key=lambda turn: turn.search.work + turn.wait)
         if next(self._rounds[turn], True) or turn.search.work > turn.most:
             del self._rounds[turn]
@@ -75,7 +77,7 @@ class Searches:
 
 
 def find_proof(subject: Subject, prop: Property, begun: Searches | None = None) -> ProofAttempt:
-    """A spent budget or Ctrl-C gives an unknown that says how far the search has come."""
+    """Search for a proof. If the budget ends, or on Ctrl-C, the result is unknown and says how far the search came."""
     budget = subject.budget
     try:
         searches = begun or Searches(subject, prop)
@@ -102,7 +104,7 @@ def closed_loop(subject: Subject, prop: Property) -> ClosedLoop:
 
 
 def prepared(subject: Subject, prop: Property) -> tuple[Follower, RunSurvey]:
-    """A survey of the runs, and a follower with the hints for a flow."""
+    """Simulate some runs, and choose a flow's hints from them. Returns a follower with those hints, and the runs."""
     oracle, budget, loop = subject.oracle, subject.budget, closed_loop(subject, prop)
     budget.stage(f"surveying the runs for {prop.name!r}")
     most = _SURVEYED_FOR_GOAL if loop.prop.eventually else _SURVEYED + min(loop.prop.timeless_from or 0, MOST_STEPS)
@@ -111,7 +113,8 @@ def prepared(subject: Subject, prop: Property) -> tuple[Follower, RunSurvey]:
     plant = cast(Plant, loop.plant)
     stepping = first_stepping(plant, loop.prop, loop.wiring, runs, budget.tick) if plant.continuous else None
     loop = ClosedLoop(loop.prop, loop.wiring, stepping, choices=PLAIN if plant.heads else _FOR_CONTROLS)
-    added = len(plant.disturbance) + (0 if plant.heads else len(plant.answer_names))  # generators, at each step
+    # How many generators each step adds to a set.
+    added = len(plant.disturbance) + (0 if plant.heads else len(plant.answer_names))
     kept = min(_REMEMBERED_STEPS * added, MOST_KEPT) if loop.prop.disturbed else 0
     folding = Folding(runs.units, kept, min(_LARGEST * (loop.width + loop.memory), MOST_LARGEST))
     checkpoint, about = oracle.checkpoint if oracle.pinned else None, [oracle.policy.sha256, prop.describe()]
@@ -136,10 +139,11 @@ def _turns(follower: Follower, runs: RunSurvey) -> list[Turn]:
     timeless, strides = loop.prop.timeless_from or 0, [_STRIDE]
     if loop.prop.disturbed:  # a disturbance widens the sets within a stride, however fine the cells
         strides.append(1)
-    if plant.continuous and not plant.heads:  # short periods contract too little to make up for a landing
+    # With rates, a few short periods shrink a set less than replacing it by cells widens it, so strides are longer.
+    if plant.continuous and not plant.heads:
         long = int(np.clip(halving_steps(runs, len(plant.equations.next)), _STRIDE, MOST_STRIDE))
         strides = [*strides, long] if loop.prop.disturbed else [long]
-    # The sets of a few discrete steps have few generators, and a single box for them is quickest.
+    # The sets of a few discrete steps have few generators, so the plain fold (`largest=0`) is quickest on a lattice.
     plain = replace(follower, loop=ClosedLoop(loop.prop, loop.wiring), folding=follower.folding._replace(largest=0))
     plain = follower if plant.continuous else plain
 
@@ -156,7 +160,8 @@ def _turns(follower: Follower, runs: RunSurvey) -> list[Turn]:
             return [Turn(lead), *on_lattices(Invariant, 0, lead), *on_lattices(Invariant, _HEAD_START)]
         return [glimpse, *on_lattices(Invariant, 0)]
     flow = Splitting(follower, steps)
-    if plant.continuous and not plant.heads:  # such a flow does not branch, so cells help only if halving does not
+    # A controller's flow does not branch, so a sweep helps only if halving the pieces does not.
+    if plant.continuous and not plant.heads:
         last_resort = on_lattices(Sweep, _LAST) if loop.prop.disturbed else []
         return [Turn(flow), *last_resort]
     sweeps = on_lattices(Sweep, _HEAD_START)

@@ -31,12 +31,13 @@ class RunJudge(RunProperty):
         self.sensors = Sensors.tolerating(plant.state_space, dict(sorted(prop.tolerance_in(plant.space).items())))
 
     def judge(self, states: Floats, answers: Floats, steps: Any = 0) -> Judged:
-        """`steps` is how many the runs have taken: one number or one for each, and between decisions not whole."""
+        """`steps` is the number of steps so far, for all runs or for each. Between decisions it is fractional."""
         variables = self.plant.variables(states, steps, answers)
         holds, margin = _measure(self.condition, variables)
         if self.premise is not None:
             applies, depth = _measure(self.premise, variables)
-            if self.premise.used == {self.plant.clock}:  # no run can come any nearer to such a `when`
+            # A `when` about the time alone should not guide the search, since no run can influence it.
+            if self.premise.used == {self.plant.clock}:
                 depth = np.where(applies, np.inf, -np.inf)
             holds, margin = holds | ~applies, np.maximum(margin, -depth)
         margin = np.where(np.isnan(margin), np.inf, margin)

@@ -1,4 +1,7 @@
-"""Many runs of the closed loop at once: the user's own runtime, and the plant's equations in float64."""
+"""Many runs of the closed loop at once: the user's own runtime, and the plant's equations in float64.
+
+Each run follows a plan, which fixes its start and its "pushes": disturbances and sensor errors (see `adversary.py`).
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -18,7 +21,7 @@ from stache_verify.runtime.errors import InternalError
 
 _LOST = 1e15  # a run whose state grows past this is given up, before float32 overflows in the policy
 _NOTABLE = 0.005  # a smaller rise in a run's harm or reach does not count as progress
-_LEAST_PATIENCE = 300  # steps
+_LEAST_PATIENCE = 300  # the fewest steps before runs that have stopped spreading are given up (see `Manner.patient`)
 _LOOKAHEAD = 2  # steps that a greedy run looks ahead, since a force changes a position only by way of its speed
 _PARTS = 4  # with rates: the parts of a period in each of which a disturbance may differ
 
@@ -45,20 +48,20 @@ class Moment(NamedTuple):
     answers: Floats
     disturbances: Floats  # (n, parts of the period, disturbances)
     ended: Mask
-    margin: Floats  # the least from here to just before the next decision
-    broken: Mask  # the run up to then is a witness
+    margin: Floats  # the property's least distance from failing, from here to just before the next decision
+    broken: Mask  # the run breaks the property by the next decision, and so is a witness
     path: Floats  # (n, instants, width): with rates, the states before the next decision; NaN if there is none
     loop: Ints  # the earlier step to which this one leads back, or -1
 
 
 class Outcomes(NamedTuple):
-    """For each plan."""
+    """How each plan's run went. Each array has a row for each plan."""
 
     harm: Floats  # larger is nearer to breaking the property, and infinite if it does
     step: Ints  # the step at which the harm was greatest, or nearly so
-    length: Ints  # the steps that it took
+    length: Ints  # how many steps the run took
     unfinished: Mask  # it was still going when the steps ran out
-    reach: Floats  # (n, k): how far it got from the middle of the initial box
+    reach: Floats  # (n, factors): how far the run got from the middle of the initial box
 
 
 class Runs:
@@ -96,7 +99,7 @@ class Runs:
 
     @contextmanager
     def uncounted(self) -> Iterator[None]:
-        """For replays and pictures, whose queries neither count nor are limited."""
+        """Within this block, queries are neither counted nor limited. It is for replays and pictures."""
         oracle, budget = self.oracle, self.oracle.budget
         before, budget.max_queries = (oracle.queries, budget.queries, budget.max_queries), None
         try:
@@ -115,7 +118,7 @@ class Runs:
         question, rows, states = self.question, np.arange(len(plans)), self.adversary.starts(plans)
         ended, mark, marked = np.zeros(len(plans), bool), states, 0
         memory = np.zeros((len(plans), 0)) if (first := first_memory(self.oracle.policy, len(plans))) is None else first
-        # From this step on, a run may be a loop.
+        # The first step from which a repeated state means an endless loop; None if it never does.
         timeless = None if self.plant.continuous or memory.size else question.timeless_from
         for step in range(manner.steps + 1):
             self.oracle.budget.tick()
@@ -124,7 +127,7 @@ class Runs:
             if not ended.all():
                 answers[~ended], memory[~ended] = self.answers(seen[~ended], memory[~ended])
             fails, margin = question.judge(states, answers, step)
-            if question.uses_action:  # it skips a state in which the policy does not act
+            if question.uses_action:  # such a property skips the state that ends a run, where the policy does not act
                 fails, margin = np.where(ended, question.eventually, fails), np.where(ended, np.inf, margin)
             going = ~ended & (step != question.within)
             path, disturbances = self._path(plans[rows], states, answers, disturbances, step, manner)
@@ -159,7 +162,7 @@ class Runs:
         return states, np.repeat(answers, path.shape[1], axis=0), np.tile(step + _between(), len(path))
 
     def measured(self, now: Moment, measure: Callable[[Floats, Floats, Any], Floats]) -> Floats:
-        """(n, instants): a measure at a decision and at each instant before the next. Infinite where none is judged."""
+        """(n, instants): `measure` at a decision and each instant before the next; infinite where nothing is judged."""
         question, judged = self.question, ~now.ended | (not self.question.uses_action)
         first = np.where(judged, measure(now.states, now.answers, now.step), np.inf)[:, None]
         if question.eventually or not now.path.size:
@@ -170,7 +173,8 @@ class Runs:
     def margin(self, moments: list[Moment], last: int | None) -> float:
         """The least margin of these runs. For `eventually`, a run's margin is the greatest that it has up to `last`.
 
-        That is known only once the run has ended, repeated itself or taken that many steps. Any other is left out.
+        That greatest margin is known only once the run has ended, repeated a state or reached `last`. Other runs are
+        left out.
         """
         rows = np.concatenate([now.rows for now in moments])
         each = np.concatenate([self.measured(now, self.question.distance).min(axis=1) for now in moments])
@@ -222,7 +226,7 @@ class Runs:
     def _path(
         self, plans: Floats, states: Floats, answers: Floats, disturbances: Floats, step: int, manner: Manner
     ) -> tuple[Floats, Floats]:
-        """The states up to and with the next decision, and the disturbances in each part of the period."""
+        """The states during one period, the next decision's included, and the disturbances in each part of it."""
         varies = self.plant.continuous and self.plant.disturbance and manner.disturbed and not manner.greedy
         parts = _PARTS if varies else 1
         paths, pushed = [self.plant.path(states, answers, disturbances, step, parts)], [disturbances]

@@ -1,4 +1,4 @@
-"""Simulated runs from all over the initial box, for what needs more than one witness. They prove nothing."""
+"""Simulated runs from all over the initial box, to draw or to see which starts fail. They prove nothing."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ _RUNS, _LEAST_STEPS = 256, 250
 
 
 class SampledRuns:
-    """The first run starts where the witness does. With the same witness, two policies get the same plans."""
+    """A fixed sample of runs, the first from the witness's start. With one witness, two policies get the same plans."""
 
     def __init__(self, subject: Subject, prop: Property, witness: Witness) -> None:
         assert subject.domain.plant is not None and witness.trace is not None

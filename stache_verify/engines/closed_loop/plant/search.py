@@ -18,7 +18,7 @@ from stache_verify.results.plant import Boxes
 
 @dataclass(frozen=True, eq=False)
 class ProofAttempt:
-    """The outcome of the search. If it is unknown, `steps` and `share` are the search's word, in no certificate."""
+    """The outcome of the search. If it is unknown, `steps` and `share` are unchecked: no certificate holds them."""
 
     method: str  # "flow", "sweep" or "invariant"
     proof: dict[str, Any] | None = None  # None if it is unknown
@@ -26,14 +26,14 @@ class ProofAttempt:
     # If proved: the steps within which the goal is met, or for which `always` holds, with None for all time.
     # If unknown: the step up to which no run breaks the property, or None if not even step 0 is shown.
     steps: int | None = None
-    share: float = 0.0  # of the initial box, from which the property is proved
-    size: int = 0  # pieces of a flow, or cells
+    share: float = 0.0  # the share of the initial box from which the property is proved
+    size: int = 0  # how many pieces a flow has, or how many cells a sweep or an invariant has
     vacuous: bool | None = None  # whether `when` holds nowhere; None if that is undecided
-    tube: Boxes | None = None  # for the start and each slot of a step, a box around the proved runs
+    tube: Boxes | None = None  # boxes around the proved runs: one for the start, then `slots` for each step
     boxes: Boxes | None = None  # a coarse cover of what is proved, to draw
     open: Boxes | None = None  # the starts from which nothing is proved
-    slots: int = 1  # of each step in `tube`. An invariant's last box holds for all later time
-    margin: float | None = None  # if proved: the least distance from failing is at least this
+    slots: int = 1  # how many boxes `tube` has for each step. An invariant's last box holds for all later time
+    margin: float | None = None  # if proved: a lower bound on the property's distance from failing
     advice: Sequence[str] = ()  # if unknown: what went wrong, whether more time would help, and what to try
 
 
@@ -41,8 +41,8 @@ class Setback(NamedTuple):
     """Where and why an attempt at a proof failed."""
 
     fault: FlowFault
-    where: Floats  # a box
-    step: int | None  # not known in an invariant
+    where: Floats  # a box around the set that failed
+    step: int | None  # the step at which it failed; None in an invariant
     size: int  # the number of pieces or cells that the proof had by then
 
     @staticmethod
@@ -60,12 +60,12 @@ class ProofSearch(ABC):
         self.follower, self.plant, self.prop, self.steps = follower, follower.loop.plant, follower.loop.prop, steps
         self.work, self.size = 0, 0
         self.proved: ProofAttempt | None = None
-        self.setback: Setback | None = None  # of the finest try that has failed
+        self.setback: Setback | None = None  # the latest failure, which is that of the finest attempt
         self._begin()
 
     @abstractmethod
     def rounds(self) -> Iterator[None]:
-        """Ends once it is `proved`, or when refining is of no more use."""
+        """Search, yielding after each round. Ends once `proved` is set, or when refining is of no more use."""
 
     @property
     def must_finish(self) -> bool:

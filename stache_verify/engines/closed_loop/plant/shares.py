@@ -30,16 +30,20 @@ from stache_verify.results.proof import Witness
 from stache_verify.runtime.budget import STOPS
 
 _LISTED = 10  # how many of the largest safe boxes the result lists
-_STEPS_FOR_ALL_TIME = 250  # the least number of steps to look for a failure, if the property has no last step
-_MOST_WORK = 5_000_000  # without a time limit, in steps of one set
+_STEPS_FOR_ALL_TIME = 250  # if the property has no last step, look for failures for at least this many steps
+_MOST_WORK = 5_000_000  # the most work without a time limit, where one step of one set costs 1
 _FRUITLESS = 8  # the search stops when the work has grown by this factor and the gap has hardly narrowed
 
 
 class StartSurvey(Splitting):
-    """A piece is safe if its flow proves the property, and fails if all its runs do under the witness's inputs."""
+    """Sorts pieces of the initial box into safe, failing and undecided.
+
+    A piece is safe if its flow proves the property. It fails if all its runs do, under the witness's disturbances and
+    sensor errors.
+    """
 
     def __init__(self, subject: Subject, prop: Property, witness: Witness | None) -> None:
-        """This takes no time: the bracket is from 0 to 1, which needs no good hints, until `refine` is called."""
+        """Begins with the bracket from 0 to 1 and placeholder hints. All the work is left to `refine`."""
         loop = closed_loop(subject, prop)
         super().__init__(Follower(loop, Folding(np.ones(loop.width), 0), subject.budget), 0)
         self._subject, self._asked, self._witness = subject, prop, witness
@@ -93,7 +97,8 @@ class StartSurvey(Splitting):
         boxes = [corners(pieces.sets(self.plant.initial).boxes) for pieces in (safe, failing)]
         joined = InitialPieces.sorted(_joined(entries), len(self.ranges), PIECE, FAILING, OPEN)[0]
         largest = joined[np.argsort(-joined.half.prod(axis=1), kind="stable")[:_LISTED]]
-        ends = rounded_down(failing.share), abs(rounded_down(safe.share - 1))  # both outward
+        # The lower end rounded down and the upper end up.
+        ends = rounded_down(failing.share), abs(rounded_down(safe.share - 1))
         share = StartShare(*ends, tuple(map(self._condition, largest.lo, largest.hi)), self.reason, *boxes)
         return share, self.follower.describe(entries) | {"steps": self.steps}
 
@@ -128,7 +133,7 @@ class StartSurvey(Splitting):
 
 
 def _joined(entries: list[Entry]) -> list[Entry]:
-    """The tree with each split undone whose two halves are safe."""
+    """The same tree, with any two safe halves merged back into one piece."""
     found: list[Entry] = []
     for entry in entries:
         found.append(entry)

@@ -19,20 +19,20 @@ from stache_verify.kernel.plant.flow import Course, FlowFault
 from stache_verify.kernel.plant.pieces import PIECE, InitialPieces
 from stache_verify.space.cells import Cells
 
-_FEWEST_PIECES = 32  # that are followed together: fewer would take as long
+_FEWEST_PIECES = 32  # pieces are halved untried until there are about this many, since fewer are no quicker
 _ARRIVING_PIECES = 128
-_FEWEST_NUMBERS = 2048  # the same, for large pieces
-_FINEST = 2.0**-40  # half the width of a piece, as a share of the factor's initial range
-_BATCH = 512  # pieces
-_ROUND = 4  # batches
-_FIRST_PROBE = 100  # pieces, after which single starts are first tried
+_FEWEST_NUMBERS = 2048  # lowers `_FEWEST_PIECES` for costly pieces, to this divided by the cost of one
+_FINEST = 2.0**-40  # a piece is not halved once its half width is this share of the factor's initial range
+_BATCH = 512  # pieces in one batch
+_ROUND = 4  # batches in one round
+_FIRST_PROBE = 100  # after this many pieces, a slow search first tests whether single starts can be proved
 _PROBES = 8
 
 
 class Splitting(ProofSearch, Goal):
     """The search for a flow. A leaf's priority is minus the last step up to which its runs are known to be safe.
 
-    A `lead` is only the first part of a proof, which an invariant continues from its `pieces`.
+    With `lead`, the flow is only the first part of a proof, which an invariant continues from its `pieces`.
     """
 
     method = "flow"
@@ -42,7 +42,7 @@ class Splitting(ProofSearch, Goal):
         ProofSearch.__init__(self, follower, steps)
         self.lead, self.finished = lead, False
         self.pieces: list[Entry] | None = None  # the tree, once all its leaves are proved
-        self.stuck: Setback | None = None  # how the flow from a single start fails, so that no halving can help
+        self.stuck: Setback | None = None  # set if even the flow from a single start fails: no halving can help
         self.history: list[tuple[int, float]] = []  # after each round: the work so far, and the share that is proved
         self.ranges = np.diff(np.array(self.plant.initial, float))[:, 0]
         self._start()
@@ -53,7 +53,8 @@ class Splitting(ProofSearch, Goal):
         Goal.__init__(self, SplitTree(Cells(whole.lo, whole.hi)), self.follower.budget)
         numbers = self.follower.loop.width**2 * self.follower.loop.stepping.slices  # a measure of what a piece costs
         self._fewest = int(np.clip(_FEWEST_NUMBERS // numbers, 4, _FEWEST_PIECES))
-        self.size, self._share, self._last_step = 0, 0.0, 0  # of the pieces that are proved
+        # The proved pieces: their number, their share of the initial box, and the last step at which one had a set.
+        self.size, self._share, self._last_step = 0, 0.0, 0
         self._hopeless, self._next_probe = False, _FIRST_PROBE
         self._at_finest = False  # a piece has failed that cannot be halved
         # What the next pieces inherit from their parents: their safe steps, and how much each edge is stretched.
@@ -89,7 +90,8 @@ class Splitting(ProofSearch, Goal):
             self._succeed(self.follower.describe(self.pieces) | {"steps": steps})
 
     def entries(self) -> list[Entry]:
-        return [entry[:2] for entry in self.tree.entries()]  # every split is a halving, which needs no cut
+        # A split is always at the middle, so its position is left out.
+        return [entry[:2] for entry in self.tree.entries()]
 
     def unknown(self, reason: str) -> ProofAttempt:
         """The outcome without a proof, which says how far the search has come."""
@@ -102,7 +104,10 @@ class Splitting(ProofSearch, Goal):
         return ProofAttempt(self.method, None, reason, steps if steps >= 0 else None, share, self.size, False, *drawn)
 
     def _probe(self) -> bool:
-        """Follow single starts of some open pieces. Returns whether the search began again, with finer slices."""
+        """Follow single starts from some open pieces, to see whether halving can succeed at all.
+
+        Returns True if they pass only with finer integration steps, in which case the search has restarted with those.
+        """
         self._next_probe, cells, random = 4 * self.examined, self.frontier.waiting().cells, np.random.default_rng(0)
         rows = random.integers(len(cells), size=_PROBES)
         codes = random.integers(cells.lo[rows], cells.hi[rows], endpoint=True)
@@ -149,7 +154,7 @@ class Splitting(ProofSearch, Goal):
         return Splits.halves(nodes, cells, np.where(halvable, stretch, -1).argmax(axis=1), -self._safe_steps)[failed]
 
     def _close(self, nodes: Ints, pieces: InitialPieces, failed: Mask) -> Mask:
-        """Close the leaves that need no split. Returns which are left."""
+        """Close the leaves that need no split. Returns a mask of those that stay open."""
         for node in nodes[~failed].tolist():
             self.tree.close(node, PIECE)
         return failed

@@ -16,12 +16,12 @@ from stache_verify.kernel.plant.loop import ClosedLoop, Leg
 from stache_verify.kernel.plant.model import ASKS_NOTHING, RunProperty
 from stache_verify.kernel.plant.zonotopes import Zonotopes
 
-_SLICES = 8  # the most in a substep
+_SLICES = 8  # the most time slices in one substep
 _MOST_SUBSTEPS = 64
-_SAMPLES = 24  # states from which a period is tried
-# The number of slices is doubled only while that changes one of two widths by more than these shares:
-_DRIFT = 0.002  # the width of a set, summed over the steps, as a share of each factor's range
-_SWEEP = 0.005  # the width of the box around all states during a period, likewise
+_SAMPLES = 24  # how many simulated states are used to try out a choice of steps
+# The number of slices is doubled only while that changes one of two half widths by more than these amounts:
+_DRIFT = 0.002  # that of the set after a period, times the number of steps, as a share of each factor's range
+_SWEEP = 0.005  # that of the box around all states during a period, as a share of each factor's range
 _WORTHWHILE = 0.04  # the change must also pass this share of the set's own width, which a disturbance may make large
 
 
@@ -34,13 +34,13 @@ def stiffness(plant: Plant, states: Floats, answers: Floats) -> float:
 
 
 def graded(stepping: Stepping, fastest: float) -> Stepping:
-    """With the first slice halved until a decay of this `stiffness` is slow within it."""
+    """`stepping`, with its first slice halved until it is short enough for a decay whose `stiffness` is `fastest`."""
     decay = fastest / (stepping.substeps * stepping.slices)
     return stepping._replace(halvings=min(math.ceil(math.log2(decay)) + 2, FINEST.halvings) if decay > 2 else 0)
 
 
 def finer(stepping: Stepping) -> Iterator[Stepping]:
-    """Each has twice as many slices as the one before."""
+    """Ever finer steppings, each with twice as many slices in a period as the one before."""
     while stepping.substeps < _MOST_SUBSTEPS:
         substeps, slices, halvings = stepping
         stepping = Stepping(*(2 * substeps, slices) if slices >= _SLICES else (substeps, 2 * slices), halvings)
@@ -57,7 +57,7 @@ def first_stepping(plant: Plant, prop: RunProperty, wiring: Wiring, runs: RunSur
     enough = scales(runs.units) * np.array([_DRIFT / steps, math.inf if prop.eventually else _SWEEP])[:, None]
 
     def widths(stepping: Stepping) -> Floats:
-        """(samples, 2, width): of each set after the period, and of the box around its way there."""
+        """(samples, 2, factors): the half widths of each set after the period, and of the box around its path there."""
         loop = ClosedLoop(asks_nothing, wiring, stepping)
         found = loop.step(loop.with_first_memory(points), tick, Leg(largest=16 * width))
         way = found.passed[:, :, width:].max(axis=1) - found.passed[:, :, :width].min(axis=1)

@@ -19,11 +19,11 @@ _LINGERING = 0.95  # how likely a disturbance or a misreading is to stay at the 
 @dataclass(frozen=True, eq=False)
 class RunSurvey:
     before: Floats  # each state in which the policy acted
-    answers: Floats  # what it gave there
+    answers: Floats  # the policy's answer in each of those states
     after: Floats  # the state that followed each of those
     steps: Ints  # the number of each of those steps
     last_step: int | None  # the step by which every run had ended or met its goal; None if some had not
-    units: Floats  # a typical size of each factor's moves
+    units: Floats  # the range that each factor covered in the runs, kept above 0
 
     @cached_property
     def states(self) -> Floats:
@@ -31,7 +31,7 @@ class RunSurvey:
 
     @property
     def settling(self) -> int:
-        """The last step at which a run was far outside the box in which the runs were at the end."""
+        """The last step at which some run was still far outside the box that holds the last fifth of the steps."""
         final = self.after[self.steps > 0.8 * self.steps.max() - 1]
         room = np.ptp(final, axis=0) / 2 + 0.02 * self.units
         outside = (self.after < final.min(axis=0) - room) | (self.after > final.max(axis=0) + room)
@@ -39,7 +39,7 @@ class RunSurvey:
 
 
 def survey(loop: ClosedLoop, steps: int, budget: Budget, box: Floats | None = None, first: int = 0) -> RunSurvey:
-    """Runs from the initial box, or from a `box` of low and high corners in which they are after `first` steps."""
+    """Simulate runs from the initial box or, if they begin at step `first`, from `box` (its low and high corner)."""
     random, plant = np.random.default_rng(0), cast(Plant, loop.plant)
     low, high = np.array(plant.initial, float).T if box is None else box
     places = random.random((_RUNS, loop.width))

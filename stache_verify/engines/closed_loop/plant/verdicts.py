@@ -31,9 +31,9 @@ from stache_verify.runtime.journal import key_of
 # Shares of the time that is left, so that one hard property or one stage does not take it all.
 _FIRST_SEARCHES, _PROOF, _LAST_PROOF, _EXAMPLE = 0.4, 0.7, 0.95, 0.25
 _SAMPLED_RUNS, _DRAWN_RUNS, _DRAWN_STEPS, _MOST_DRAWN_STEPS = 64, 12, 100, 500
-_FEW_STEPS = 100  # for so many, a proof is tried early
-_TIME_POINTS = 1000  # at which a picture shows whether `when` may hold
-_TIMED_RUNS, _TIMED_STEPS = 64, 1000  # simulated to report when runs end, if the proof does not say
+_FEW_STEPS = 100  # if `within` is at most this, a quick proof is tried before the simulated runs are mutated
+_TIME_POINTS = 1000  # a picture shows whether `when` may hold at this many points in time
+_TIMED_RUNS, _TIMED_STEPS = 64, 1000  # runs and steps simulated to report when runs end, if the proof does not say
 
 
 def decide_runs(subject: Subject, plant: Plant, props: list[Property]) -> list[tuple[PlantVerdict, Json | None]]:
@@ -76,9 +76,10 @@ class _Case:
             self.subject.budget.stopped_by(stop)  # after Ctrl-C, the proof stops too and gives that reason
 
     def _is_proved_at_once(self) -> bool:
-        """Try the whole initial box as one piece, which for a few steps costs less than mutating the simulated runs.
+        """Whether one round of the proof search, on the whole initial box, already proves the property.
 
-        Under disturbances or sensor errors the mutations are needed anyway, to come near the true margin.
+        For a few steps, that costs less than mutating the simulated runs. It is not tried under disturbances or sensor
+        errors, where the mutations are needed anyway to come near the true margin.
         """
         short = self.prop.within is not None and self.prop.within <= _FEW_STEPS
         if self.attempt is None and short and not self.question.disturbed:
@@ -89,7 +90,7 @@ class _Case:
         return self._begun is not None and self._begun.proved is not None
 
     def prove(self) -> None:
-        """A finished proof is kept in the checkpoint. The checker confirms it again, like a new one."""
+        """Find a proof, or take a finished one from the checkpoint. The checker confirms either in the same way."""
         oracle = self.subject.oracle
         checkpoint = oracle.checkpoint if oracle.pinned else None
         about = json.dumps([self.prop.describe(), oracle.policy.sha256, oracle.black_box])

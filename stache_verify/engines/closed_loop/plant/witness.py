@@ -24,9 +24,9 @@ from stache_verify.runtime.budget import Undecided
 from stache_verify.space.actions import Controls, Heads, NamedAction
 
 _MOST_WASTED = 8000  # the most steps spent on replays that fail, since each costs far more than a simulated step
-_SUBSTEP_COST = 2  # an enclosure's substep counts as this many such steps
-_CLEAR = 0.02  # a failure by this share of the limit is clear enough
-_DEEPENING = 4  # steps from a run's first failure, within which a clearer one is looked for
+_SUBSTEP_COST = 2  # towards `_MOST_WASTED`, one substep of a validated integration counts as this many steps
+_CLEAR = 0.02  # a run that passes a limit by this share of it fails clearly enough to be confirmed
+_DEEPENING = 4  # how many steps past a run's first failure are searched for a clearer one
 
 
 class Replayed(NamedTuple):
@@ -34,7 +34,7 @@ class Replayed(NamedTuple):
     in_env: bool  # it is a run of the real environment
     disturbed: bool
     moments: list[Moment]  # its run, to the end of the period in which it fails
-    seconds: float  # that the kernel took to confirm it
+    seconds: float  # how long the kernel took to confirm the witness
 
 
 class Replayer:
@@ -43,14 +43,15 @@ class Replayer:
     def __init__(self, subject: Subject, runs: Runs) -> None:
         self.subject, self.runs, self.plant = subject, runs, runs.plant
         self.doubt: str | None = None  # why the first run that broke the property in float64 is no witness
-        self._wasted = 0  # the steps of all such runs
+        self._wasted = 0  # the steps spent on replays that the kernel did not confirm
 
     def replay(self, plan: Floats, manner: Manner) -> Replayed | None:
         """The witness with the least misreading and disturbance that the plan gives.
 
         None if the plan does not break the property when it is run alone, or does so only through rounding.
         """
-        if self.subject.oracle.policy.rebuilt:  # one state alone may need its runtime, whose import counts as start-up
+        # Replaying a single state may import the policy's runtime. Do that now, off the clock, as start-up time.
+        if self.subject.oracle.policy.rebuilt:
             with self.subject.budget.unmetered(), self.runs.uncounted():
                 next(self.runs.follow(plan[None], manner))
         for plainer in _plainest_first(self.runs, manner):
@@ -138,7 +139,7 @@ class Replayer:
     def _confirmed(
         self, moments: list[Moment], manner: Manner, instant: int = 0, stepping: Stepping | None = None
     ) -> Replayed | None:
-        """The run as a witness, if the kernel confirms it. It fails at this instant of its last period."""
+        """The run as a witness, if the kernel confirms it. With rates, it fails at `instant` within its last period."""
         witness, started = _witness(self.plant, moments, instant, stepping), time.monotonic()
         try:
             with self.subject.budget.sharing(1 / 2):  # the check of the certificate will take as long again
