@@ -106,7 +106,6 @@ class AuditMap(ActionMap):
 
     seed: States
     radii: Array  # each is a radius, NO_RADIUS, or UNDECIDED for a state that was not audited
-    visits: Floats
 
 
 @dataclass(frozen=True)

@@ -174,3 +174,11 @@ def test_a_change_must_have_one_meaning(domain, options, says):
 def test_a_property_that_outputs_cannot_settle_is_refused(declared, always, says):
     with pytest.raises(InputError, match=says):
         verdict(lambda _: 0, Domain(PLANE, **declared), always=always)
+
+
+@pytest.mark.parametrize("lowest", [1, np.True_])
+def test_any_true_value_serves_as_lowest(lowest):
+    line = Domain([Factor.numerical("x", 0, 3)], actions=["stay", "go"])
+    result = explain(lambda seen: [seen[0], 1.5], line, [0], lowest=lowest, attribution=False)
+    assert (result.action, result.radius) == ("stay", 2)
+    assert ("--lowest",) in result.context.call.options

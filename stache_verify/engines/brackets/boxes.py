@@ -12,7 +12,7 @@ from stache_verify.space.space import Space
 
 _BOXES = 3
 _HALVINGS = 7  # a face's step is halved until it is 2^-7 of the factor's range
-_LEAST_STEP = 1 / 8  # the largest first step, as a share of the factor's range
+_LARGEST_STEP = 1 / 8  # the largest first step, as a share of the factor's range
 _GROWN_FACTORS = 16
 
 
@@ -66,7 +66,7 @@ def _grown(inside: Slabs, lo: Ints, hi: Ints, within: tuple[Ints, Ints]) -> tupl
     ends, limits = np.vstack((lo, hi)), np.vstack(within)
     lengths = limits[1] - limits[0]
     columns = np.argsort(-lengths, kind="stable")[:_GROWN_FACTORS].tolist()
-    first = np.maximum(np.minimum(2 * (ends[1] - ends[0]), lengths * _LEAST_STEP), lengths / 2**_HALVINGS)
+    first = np.maximum(np.minimum(2 * (ends[1] - ends[0]), lengths * _LARGEST_STEP), lengths / 2**_HALVINGS)
     steps = {(side, column): max(int(first[column]), 1) for column in columns for side in (0, 1)}
     doubtful = inside[~inside.hold(inside.lo, inside.hi)]
     while steps:

@@ -55,7 +55,10 @@ class SideBySide(Policy):
             own = ObservationSpec("dict", parts=tuple(own.items())) if isinstance(own, dict) else own
             bound.members.append(member.bind(space, controls, own))
         if any(member.first_memory is not None for member in bound.members):
-            raise PolicyError("VNN-LIB declares every input, so a network has no memory. Give --memory none.")
+            raise PolicyError(
+                "VNN-LIB declares every input, so a network has no memory. "
+                "Leave --memory out, and give the network as an .onnx file that takes its state as an input."
+            )
         bound.control_count = len(names)
         bound.pinned, bound.rowwise = all(m.pinned for m in bound.members), all(m.rowwise for m in bound.members)
         bound.assumptions = tuple(dict.fromkeys(text for member in bound.members for text in member.assumptions))

@@ -156,7 +156,7 @@ def _costliest(result: SensorAudit) -> Section:
         text += " The policy gives no scores, so the longest come first."
     elif not controls:
         text += f" Cost is the gap between the two actions in the policy's {result.cost_from}."
-    text += " --csv gives every row's misreading."
+    text += " --csv gives the misreading of each row that has one."
     text += "" if result.faults else " Add --env to measure what the errors cost in return."
     change, cost = ("control", "moved by") if controls else ("action", "cost")
     headings = ("where", "rows", "misreading", change, cost, "at most")

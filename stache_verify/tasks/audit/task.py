@@ -284,7 +284,7 @@ def _map(subject: Subject, table: AuditTable, seed: States) -> AuditMap | None:
         return None
     rows, audited = locate(table.ranks, subject.space.rank(plane.states))
     radii = np.where(audited, table.radii[rows], UNDECIDED)
-    return AuditMap(plane.states, plane.actions, seed, radii, table.visits[rows] * audited)
+    return AuditMap(plane.states, plane.actions, seed, radii)
 
 
 def _atlas(subject: Subject, scope: _Scope, frozen: tuple[int, ...]) -> tuple[Atlas, int, Any, str | None]:

@@ -66,7 +66,7 @@ class _CommandWriter:
 
     def _flags(self, keyword: str, value: Any) -> Iterator[tuple[str, ...]]:
         flag = f"--{keyword.replace('_', '-')}"
-        if isinstance(value, bool):
+        if isinstance(value, bool | np.bool_) or (keyword == "lowest" and not isinstance(value, list | tuple)):
             yield (flag if value else f"--no-{flag[2:]}",)
         elif keyword == "lowest":  # a list. --lowest covers all policies, so a mixed list gets a placeholder
             if any(value):

@@ -51,7 +51,6 @@ def _load(path: PathLike, query: Query, sources: Sequence[Any], inputs: Inputs) 
     if inputs.get("policy_output") is None:  # load output 0 for now; `_for_each_tensor` selects each later
         several = (file and len(network.of_role("output")) > 1 for file, network in zip(files, given, strict=True))
         options["policy_output"] = [0 if needed else None for needed in several]
-        options["memory"] = ["none" if output == 0 else None for output in options["policy_output"]]
     loaded = {network.name: policy for network, policy in zip(given, load_policies(sources, options), strict=True)}
     for name, _, other in query.networks:
         if other is not None and loaded.setdefault(name, loaded[other]).sha256 != loaded[other].sha256:
