@@ -1,4 +1,4 @@
-"""Starting onnxruntime sessions, with the same settings for policies and for the readers' single nodes."""
+"""Starts onnxruntime sessions with the same settings, to run a whole policy or one node of a model that is read."""
 
 import tempfile
 from pathlib import Path
@@ -37,7 +37,7 @@ def optimised(model: bytes, *left_out: str) -> bytes:
 
 
 def run_alone(node: Any, inputs: list[Array | None], opset: int) -> list[Array]:
-    """Run one node in onnxruntime, so that our constants equal the runtime's to the last bit."""
+    """Run one node in onnxruntime. A node whose inputs are all constant is worked out so, to match to the last bit."""
     from onnx import ValueInfoProto, helper, numpy_helper
 
     if node.op_type == "Constant" and node.attribute[0].name == "value":

@@ -21,7 +21,8 @@ _WAYS = ((False, True), (False, False), (True, True), (True, False))
 class GraphPolicy(NetworkPolicy):
     """A network with declared inputs. The observation fills the `ports`; `spare` inputs do not affect the answer."""
 
-    # If its memory was only guessed: the same network with every input taken for a part of the observation.
+    # A second copy that treats no input as memory, if we had to guess which inputs are. It is used in place of this
+    # one if the domain's observation fills all its inputs.
     without_memory: "GraphPolicy | None" = None
 
     def __init__(self, ports: Sequence[Port], spare: Collection[str], pairs: Pairs) -> None:
@@ -69,7 +70,8 @@ class GraphPolicy(NetworkPolicy):
     def _memory_takes_batches(self) -> bool:
         """Whether the memory lets us run many rows at once; True if there is no memory.
 
-        Not if an observation's input has a later axis of any size, since its first axis may then be time.
+        With memory it is False if an input of the observation has an axis of unfixed size after its first. That input's
+        shape may be (time, batch, ...), so its first axis need not be the batch.
         """
         if self.memory_ports is None:
             return True

@@ -54,9 +54,10 @@ class Judgement:
 def judge(
     series: Subject, props: Sequence[Property], compare: Callable[[Subject], Comparison] | None, comparison_first: bool
 ) -> list[Judgement]:
-    """A judgement for each policy after the first. The jobs take turns, so that a hopeless one starves no other.
+    """A judgement for each policy after the first. Without `compare`, only the properties are judged.
 
-    The last policy, which decides the outcome, goes first. Without `compare`, only the properties are judged.
+    The comparisons and proofs share the time limit in turns, so that one which cannot finish does not use it all. The
+    last policy is judged first, since it decides the exit status.
     """
     first, *later = series.oracles
     judgements, jobs, proofs = [Judgement(replace(series, oracles=(first, each))) for each in later], [], OldProofs()

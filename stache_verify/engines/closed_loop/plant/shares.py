@@ -31,15 +31,15 @@ from stache_verify.runtime.budget import STOPS
 
 _LISTED = 10  # how many of the largest safe boxes the result lists
 _STEPS_FOR_ALL_TIME = 250  # if the property has no last step, look for failures for at least this many steps
-_MOST_WORK = 5_000_000  # the most work without a time limit, where one step of one set costs 1
+_MOST_WORK = 5_000_000  # without a time limit. A unit is about the cost of moving one set of states one step
 _FRUITLESS = 8  # the search stops when the work has grown by this factor and the gap has hardly narrowed
 
 
 class StartSurvey(Splitting):
     """Sorts pieces of the initial box into safe, failing and undecided.
 
-    A piece is safe if its flow proves the property. It fails if all its runs do, under the witness's disturbances and
-    sensor errors.
+    A piece is safe if following all its states through the closed loop proves the property. It is failing if every
+    run from it breaks the property, under the witness's disturbances and sensor errors.
     """
 
     def __init__(self, subject: Subject, prop: Property, witness: Witness | None) -> None:
@@ -47,7 +47,8 @@ class StartSurvey(Splitting):
         loop = closed_loop(subject, prop)
         super().__init__(Follower(loop, Folding(np.ones(loop.width), 0), subject.budget), 0)
         self._subject, self._asked, self._witness = subject, prop, witness
-        self._refuter: Follower | None = None  # follows pieces under the witness's inputs
+        # Shows that pieces fail, by following them under the witness's disturbances and sensor errors.
+        self._refuter: Follower | None = None
         self._failing, self._gap, self._provable = 0.0, 1.0, True
         self.reason: str | None = None
 
@@ -57,7 +58,7 @@ class StartSurvey(Splitting):
         self._provable = (steps := flow_steps(loop, runs)) is not None
         if witness is not None:
             scenario = read_trace(own_world(self._subject), loop.prop, witness.to_dict()).scenario(loop.plant)
-            # A failure between decisions is seen only at the end of a slice, so there must be a few.
+            # The time between decisions is integrated in slices. A failure is seen only where one ends, so use several.
             substeps, slices, halvings = loop.stepping
             stepping = Stepping(max(substeps, scenario.pushes.shape[1]), max(slices, 4), halvings)
             follower = follower.with_loop(stepping) if loop.plant.continuous else follower

@@ -31,7 +31,10 @@ class ColumnReading:
         self.space, self.action, self.labels = space, action, (action.labels if action else None) or ()
 
     def entries(self) -> Array:
-        """Rows in rank order, and columns in action order."""
+        """The table as numbers: a row for each state in rank order, with its action or with a score for each action.
+
+        Actions that are laid out as a grid, or as one row, keep that shape.
+        """
         self._take_late_header()
         if self._laid_out():
             return self._actions(self.columns)
@@ -121,7 +124,7 @@ class ColumnReading:
         return ranks
 
     def _laid_out(self) -> bool:
-        """Whether the cells are actions in a grid with an axis for each of two factors, or all in one row."""
+        """True if each state has one cell, its action: in a grid of the first factor by the second, or in one row."""
         if self.space is None or len(self.lines) == self.space.size:
             return False
         return (len(self.lines), len(self.columns)) in (tuple(self.space.sizes), (1, self.space.size))
