@@ -13,7 +13,7 @@ from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
 from stache_verify.kernel.arrays import Floats, Ints, Mask, States, no_limit
 from stache_verify.kernel.cells import SpaceCells
-from stache_verify.kernel.covers.seen_states import SeenStates
+from stache_verify.kernel.covers.seen_states import SeenStates, premise_noise
 from stache_verify.kernel.covers.sight import Group
 from stache_verify.kernel.covers.volumes import closed_shares
 from stache_verify.kernel.language.conditions import Condition
@@ -43,7 +43,7 @@ class Rule(SeenStates):
         space = prop.space_of(subject.space)
         premise, noise = prop.premise(space, subject.returns), prop.noise_in(space)
         broken = premise & ~prop.condition(space, subject.returns)
-        heard = noise if premise.uses_action or prop.over == "reals" else Sensors.within(space, 0)
+        heard = premise_noise(premise, noise, prop.over)
         return Rule(subject, prop, broken, noise), Rule(subject, prop, premise, heard)
 
     def add_groups(self, most: int) -> None:

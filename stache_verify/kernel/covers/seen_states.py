@@ -22,6 +22,11 @@ from ..sensors import Sensors
 from .bad_states import BadStates
 
 
+def premise_noise(premise: Condition, noise: Sensors, over: str) -> Sensors:
+    """The sensor error that bears on whether a property's `when` holds anywhere."""
+    return noise if premise.uses_action or over == "reals" else Sensors.within(noise.space, 0)
+
+
 class SeenStates(BadStates):
     """The seen states to examine, as a `listing.Scope`. `bad` is about a true state and the answer in the seen one."""
 

@@ -9,19 +9,13 @@ import numpy as np
 
 from .. import extras
 from ..arrays import Array
-from ..covers.seen_states import SeenStates
+from ..covers.seen_states import SeenStates, premise_noise
 from ..factors import Dimension, is_number
 from ..properties import StatedProperty
 from ..queries import action_index, control_names, read_state, read_value
 from ..reading import Rejected, fields, require, require_same
-from ..sensors import Sensors
 from ..space import FactorProduct
 from ..world import World
-
-
-def _premise_noise(prop: StatedProperty) -> Sensors:
-    """The sensor error that bears on whether `when` holds anywhere."""
-    return prop.noise if prop.premise.uses_action or prop.over == "reals" else Sensors.within(prop.space, 0)
 
 
 def confirm_violation(world: World, prop: StatedProperty, witness: object) -> None:
@@ -30,12 +24,13 @@ def confirm_violation(world: World, prop: StatedProperty, witness: object) -> No
 
 def is_vacuous(world: World, prop: StatedProperty, example: object, vacuity: object) -> bool:
     """Whether `when` holds nowhere: False by an `example`, or True by the cover `vacuity`."""
+    noise = premise_noise(prop.premise, prop.noise, prop.over)
     if example is not None:
         require(vacuity is None, "`when` is said both to hold somewhere and to hold nowhere")
-        _confirm_witness(world, prop, SeenStates(prop.premise, _premise_noise(prop)), example, "the example of `when`")
+        _confirm_witness(world, prop, SeenStates(prop.premise, noise), example, "the example of `when`")
         return False
     # A "violation" of this rule is a state in which `when` holds.
-    premise = extras.violations.Violations(world, prop.premise, _premise_noise(prop))
+    premise = extras.violations.Violations(world, prop.premise, noise)
     premise.confirm(vacuity)
     require(premise.violations() == 0, "it is not vacuous")
     return True
