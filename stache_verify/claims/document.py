@@ -19,9 +19,7 @@ LISTED_COUNTERFACTUALS = 10_000
 _LINE = 120
 
 
-def make_certificate(
-    kind: str, subject: Subject, claim: Json, assumptions: Sequence[str], proof: Json, attachments: Json | None = None
-) -> Json:
+def make_certificate(kind: str, subject: Subject, claim: Json, assumptions: Sequence[str], proof: Json) -> Json:
     return {
         "format": FORMAT,
         "version": VERSION,
@@ -30,7 +28,7 @@ def make_certificate(
         "policies": subject.identities(),
         "claim": claim,
         "assumptions": list(assumptions),
-        "attachments": {"certified": False} | (attachments or {}),
+        "attachments": {"certified": False},
         "proof": proof,
     }
 

@@ -39,11 +39,6 @@ class GridAxis:
         return Span(lo, hi)
 
     @staticmethod
-    def closure(lo: Any, hi: Any) -> tuple[Any, Any]:
-        """The codes of the nearest points that enclose the codes lo..hi."""
-        return lo, hi
-
-    @staticmethod
     def code(position: Fraction) -> int:
         return int(position)
 
@@ -73,6 +68,7 @@ class RealAxis:
 
     @staticmethod
     def closure(lo: Any, hi: Any) -> tuple[Any, Any]:
+        """The codes of the nearest points that enclose the codes lo..hi."""
         return lo - lo % 2, hi + hi % 2
 
     @staticmethod

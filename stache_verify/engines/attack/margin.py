@@ -28,14 +28,6 @@ class Margin:
         """The margin against threats that are the same in every state."""
         return Margin(wiring, lambda states, owners: threats)
 
-    def of_boxes(self, chosen: Ints) -> "Margin":
-        """The same margin for an attack on only the `chosen` boxes, which are renumbered from 0."""
-        return Margin(
-            self.wiring,
-            lambda states, owners: self.threats(states, chosen[owners]),
-            lambda states, owners: self.codes(states, chosen[owners]),
-        )
-
     def at(self, states: States, owners: Ints | None = None) -> Floats:
         return self._run(states, owners, gradient=False)[0]
 
