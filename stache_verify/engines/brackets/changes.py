@@ -10,11 +10,11 @@ from stache_verify.claims.subject import Subject
 from stache_verify.engines.bounds.threats import Threats
 from stache_verify.engines.brackets.census import MARKED, Census
 from stache_verify.engines.brackets.survey import CellSurvey
-from stache_verify.engines.branch.tree import Entry
 from stache_verify.engines.cover.thresholds import Thresholds
 from stache_verify.engines.goals.difference import Difference, Pair, SameAction, Tally, difference
 from stache_verify.engines.goals.moves import MovesSeen
 from stache_verify.kernel.arrays import Ints, Mask, States
+from stache_verify.kernel.covers.splits import Entry
 from stache_verify.kernel.language.conditions import Condition
 from stache_verify.runtime.budget import STOPS
 from stache_verify.space.cells import Cells

@@ -13,13 +13,13 @@ from stache_verify.engines.bounds.threats import Threats
 from stache_verify.engines.brackets.boxes import grown_boxes
 from stache_verify.engines.brackets.census import MARKED, UNMARKED, Census
 from stache_verify.engines.brackets.survey import CellSurvey
-from stache_verify.engines.branch.tree import Entry
 from stache_verify.engines.cover.rule import Rule
 from stache_verify.engines.cover.thresholds import Thresholds
 from stache_verify.engines.goals.always import COUNTED_STATES
 from stache_verify.engines.goals.breaches import Breaches
 from stache_verify.engines.goals.violations import NoViolation
 from stache_verify.kernel.arrays import Floats, Ints, Mask, States, distinct
+from stache_verify.kernel.covers.splits import Entry
 from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.kernel.sensors import Sensors
 from stache_verify.results.proof import Share

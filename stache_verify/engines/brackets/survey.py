@@ -12,8 +12,9 @@ from stache_verify.engines.brackets.census import MARKED, UNMARKED, Census
 from stache_verify.engines.brackets.cutting import SLABS, Cutter
 from stache_verify.engines.branch.frontier import Splits, neighbourhoods
 from stache_verify.engines.branch.loop import Goal, branch, examine, split_again
-from stache_verify.engines.branch.tree import OPEN, OUTSIDE, Entry, SplitTree
+from stache_verify.engines.branch.tree import OPEN, OUTSIDE, SplitTree
 from stache_verify.kernel.arrays import Array, Floats, Ints, Mask, uncollected
+from stache_verify.kernel.covers.splits import Entry
 from stache_verify.kernel.language.intervals import Verdicts
 from stache_verify.kernel.network.operations import Affine
 from stache_verify.runtime import threads

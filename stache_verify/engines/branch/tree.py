@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 
 from stache_verify.kernel.arrays import Ints
-from stache_verify.kernel.covers.splits import walk
+from stache_verify.kernel.covers.splits import Entry, walk
 from stache_verify.space.cells import Cells
-
-Entry = list[Any]  # a node, as certificates write it: ["split", column, cut], or a leaf such as ["open"]
 
 OPEN: Entry = ["open"]
 OUTSIDE: Entry = ["outside"]

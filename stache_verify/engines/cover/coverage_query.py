@@ -2,9 +2,10 @@
 
 import json
 
-from stache_verify.engines.branch.tree import Entry, leaves
+from stache_verify.engines.branch.tree import leaves
 from stache_verify.engines.smt import smtlib
 from stache_verify.kernel.arrays import Ranks
+from stache_verify.kernel.covers.splits import Entry
 from stache_verify.space.boxes import merged_boxes
 from stache_verify.space.cells import Frame
 

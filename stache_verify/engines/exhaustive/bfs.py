@@ -9,10 +9,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stache_verify.engines.branch.tree import OUTSIDE, Entry
+from stache_verify.engines.branch.tree import OUTSIDE
 from stache_verify.engines.exhaustive.outlook import Outlook
 from stache_verify.engines.exhaustive.question import Extent, Nearest, Question
 from stache_verify.kernel.arrays import BATCH, Array, Ints, States, distinct, locate
+from stache_verify.kernel.covers.splits import Entry
 from stache_verify.runtime.budget import STOPS, Undecided
 from stache_verify.runtime.pace import Pace
 from stache_verify.space.growing import Growing

@@ -7,8 +7,8 @@ import numpy as np
 from stache_verify.claims.subject import Subject
 from stache_verify.claims.tolerance import ActionTolerance
 from stache_verify.engines.bounds.threats import AnyMove, Threats
-from stache_verify.engines.branch.tree import Entry
 from stache_verify.kernel.arrays import Ints, Mask, Ranks, States
+from stache_verify.kernel.covers.splits import Entry
 from stache_verify.kernel.heads import head_actions, head_columns
 from stache_verify.kernel.language.outputs import Outputs
 from stache_verify.policies.oracle.oracle import Oracle

@@ -11,7 +11,7 @@ from stache_verify.claims.document import Json
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
 from stache_verify.claims.vnnlib.query import DOMAIN_NAME
-from stache_verify.engines.branch.tree import OPEN, Entry, leaves
+from stache_verify.engines.branch.tree import OPEN, leaves
 from stache_verify.engines.cover.boxes import boxes_of
 from stache_verify.engines.cover.goal import Refuted
 from stache_verify.engines.cover.last_look import last_look
@@ -23,6 +23,7 @@ from stache_verify.engines.goals.readings import Readings
 from stache_verify.engines.goals.scope_text import describe_scope, largest_cells
 from stache_verify.engines.goals.violations import NoViolation, Violation
 from stache_verify.kernel.arrays import Ranks
+from stache_verify.kernel.covers.splits import Entry
 from stache_verify.results.proof import Verdict
 from stache_verify.results.status import Status
 from stache_verify.runtime.budget import STOPS, Hopeless

@@ -20,13 +20,14 @@ from stache_verify.claims.subject import Subject
 from stache_verify.engines.attack.draws import in_scope
 from stache_verify.engines.bounds.bounder import Bounds
 from stache_verify.engines.bounds.threats import AnyOtherAction, AnyOtherMove, Threats
-from stache_verify.engines.branch.tree import Entry, leaves
+from stache_verify.engines.branch.tree import leaves
 from stache_verify.engines.cover.goal import CoverGoal
 from stache_verify.engines.cover.last_look import last_look
 from stache_verify.engines.cover.loop import Cegar
 from stache_verify.engines.cover.method import is_large_comparison
 from stache_verify.engines.goals.moves import MovesSeen
 from stache_verify.kernel.arrays import Ints, Mask, States
+from stache_verify.kernel.covers.splits import Entry
 from stache_verify.kernel.heads import head_columns, joint_code
 from stache_verify.kernel.language.conditions import Condition
 from stache_verify.kernel.network.wiring import Wiring

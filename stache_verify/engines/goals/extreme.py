@@ -21,8 +21,9 @@ from stache_verify.engines.bounds.geometry import inputs_in
 from stache_verify.engines.bounds.threats import Threats
 from stache_verify.engines.branch.frontier import Splits
 from stache_verify.engines.branch.loop import Goal, branch, examine
-from stache_verify.engines.branch.tree import OPEN, OUTSIDE, Entry, SplitTree, bounded_entry
+from stache_verify.engines.branch.tree import OPEN, OUTSIDE, SplitTree, bounded_entry
 from stache_verify.kernel.arrays import Floats, Ints, States, batches
+from stache_verify.kernel.covers.splits import Entry
 from stache_verify.kernel.kinds.extreme import Extreme, highest, rules_for
 from stache_verify.kernel.language.conditions import Condition
 from stache_verify.kernel.listing import box_around

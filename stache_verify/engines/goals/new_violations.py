@@ -12,7 +12,7 @@ from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.bounds.bounder import Bounder
 from stache_verify.engines.branch.frontier import Splits
-from stache_verify.engines.branch.tree import Entry, SplitTree, bounded_entry
+from stache_verify.engines.branch.tree import SplitTree, bounded_entry
 from stache_verify.engines.cover.branching import Refiner
 from stache_verify.engines.cover.goal import Refuted
 from stache_verify.engines.cover.loop import Cegar
@@ -22,6 +22,7 @@ from stache_verify.engines.goals.breaches import Breaches
 from stache_verify.engines.goals.true_states import TrueStates
 from stache_verify.engines.goals.violations import NoViolation
 from stache_verify.kernel.arrays import Floats, Ints, States, batches
+from stache_verify.kernel.covers.splits import Entry
 from stache_verify.kernel.kinds.regression import BROKEN_BEFORE
 from stache_verify.kernel.language.conditions import Condition
 from stache_verify.kernel.network.graph import Unreadable

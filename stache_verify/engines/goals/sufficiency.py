@@ -13,13 +13,13 @@ from stache_verify.engines.attack.draws import in_scope
 from stache_verify.engines.attack.margin import Margin
 from stache_verify.engines.bounds.threats import Threats
 from stache_verify.engines.branch.loop import examine
-from stache_verify.engines.branch.tree import OPEN, Entry, SplitTree
+from stache_verify.engines.branch.tree import OPEN, SplitTree
 from stache_verify.engines.cover.branching import Refiner
 from stache_verify.engines.cover.goal import CoverGoal, Refuted
 from stache_verify.engines.cover.method import Method
 from stache_verify.engines.exhaustive.question import Question
 from stache_verify.kernel.arrays import Ints, States
-from stache_verify.kernel.covers.splits import walk
+from stache_verify.kernel.covers.splits import Entry, walk
 from stache_verify.kernel.kinds.reasons import within_reach
 from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.kernel.network.wiring import Wiring

@@ -7,9 +7,10 @@ import numpy as np
 from stache_verify.engines.bounds.bounded_cells import BoundedCells
 from stache_verify.engines.branch.frontier import Splits
 from stache_verify.engines.branch.loop import Goal, branch, examine
-from stache_verify.engines.branch.tree import OPEN, Entry, SplitTree
+from stache_verify.engines.branch.tree import OPEN, SplitTree
 from stache_verify.engines.misreadings.flips import Flips
 from stache_verify.kernel.arrays import Floats, Ints, Mask, batches
+from stache_verify.kernel.covers.splits import Entry
 from stache_verify.kernel.kinds.misreadings import GapBounds, MisreadRows, all_moves, moves_in
 from stache_verify.kernel.network.enclosure import Choices
 from stache_verify.results.sensor_audit import FLIPPABLE

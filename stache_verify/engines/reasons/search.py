@@ -22,11 +22,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from stache_verify.claims.document import Json
-from stache_verify.engines.branch.tree import Entry
 from stache_verify.engines.exhaustive.question import Question
 from stache_verify.engines.goals.sufficiency import FULL, SHORT, CoverEffort, Surroundings, TooLong, Trial
 from stache_verify.engines.reasons.hitting_sets import Factors, HittingSets
 from stache_verify.kernel.arrays import States
+from stache_verify.kernel.covers.splits import Entry
 from stache_verify.kernel.kinds.reasons import showing_minimal
 from stache_verify.runtime.budget import STOPS, Undecided
 from stache_verify.runtime.journal import key_of
