@@ -52,7 +52,6 @@ def ours(source, state, limit, *, solver=True, save=None, **options):
     with ExitStack() as changed:
         changed.enter_context(mock.patch.object(budget, "time", SimpleNamespace(monotonic=time.process_time)))
         if not solver:
-            changed.enter_context(mock.patch.object(loop, "Solver", lambda *_: None))
             changed.enter_context(mock.patch.object(loop.Cegar, "close", _close_without_solver))
         with metered(2 * limit + 5) as cost:
             result = explain(policy, domain, state, time=limit, **options)

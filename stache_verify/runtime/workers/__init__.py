@@ -1,1 +1,1 @@
-"""One `map` over threads, local processes, a Ray cluster and a checkpoint. Start at `team.py`."""
+"""One `map` over local processes, a Ray cluster and a checkpoint. Start at `team.py`."""
