@@ -7,9 +7,9 @@ parallelise well, so it is limited to one thread while our own threads or helper
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -19,6 +19,8 @@ _MOST = 4  # cores; more would mostly wait for the work that only the main threa
 # Allocate and free one large block, which raises glibc's threshold for mmap. Otherwise it returns each temporary array
 # to the system, and the page faults take as long as the arithmetic.
 np.empty(3 << 20)
+
+_counts_outside: list[int] = []  # for each open `only_one` block, what `count` gave before it
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -30,14 +32,22 @@ def _libraries() -> ThreadpoolController:
 
 
 def count() -> int:
+    if _counts_outside:
+        return _counts_outside[0]
     if os.environ.get("OMP_NUM_THREADS") == "1":  # checked here, since not every BLAS reports its thread count
         return 1
     return min([_MOST, os.cpu_count() or 1, *(library["num_threads"] for library in _libraries().info())])
 
 
-def only_one() -> AbstractContextManager[Any]:
-    """Keep BLAS to one thread within a block."""
-    return _libraries().limit(limits=1)
+@contextmanager
+def only_one() -> Iterator[None]:
+    """Keep BLAS to one thread within a block. That leaves the cores to us, so `count` stays what it was."""
+    _counts_outside.append(count())
+    try:
+        with _libraries().limit(limits=1):
+            yield
+    finally:
+        _counts_outside.pop()
 
 
 def each(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:

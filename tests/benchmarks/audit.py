@@ -90,6 +90,8 @@ def resident(field):
 
 def audit_log(policy_path, log_path):
     """In a fresh process: prints the CPU time and the growth of the peak memory."""
+    import torch  # noqa: F401  # a near tie would import it within the measured run
+
     policy, domain = load_policy(policy_path), grid(0.2, 0.25, 0.02, 0.25)
     audit(policy, Domain([Factor.numerical(name, 0, 1) for name in ENDS]))  # so that the run pays for no imports
     before = resident("VmRSS")

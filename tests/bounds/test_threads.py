@@ -93,3 +93,13 @@ def test_one_thread_for_linear_algebra_is_one_thread_for_us():
 def test_an_error_in_a_thread_reaches_the_caller():
     with patch.object(threads, "count", lambda: 2), pytest.raises(ZeroDivisionError):
         list(threads.each(lambda x: 1 / x, [1, 0, 2]))
+
+
+def test_cores_that_are_kept_from_blas_still_serve_our_threads(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    with threadpool_limits(2):
+        cores = threads.count()
+        with threads.only_one():
+            assert threads.count() == cores
+    with threadpool_limits(1):
+        assert threads.count() == 1

@@ -26,7 +26,7 @@ from stache_verify.space.slabs import NO_SLAB, Slabs
 MOST_ASKED = 20_000_000
 
 _QUERIED, _QUERIED_BLINDLY = 64, 4_096  # the most states in a cell that is queried: with bounds, and without
-_CHECK_SHARE = 0.5  # the checker's time for some cells, as a share of the search's
+_CHECK_SHARE = 0.6  # the checker's time for some cells, as a share of the search's
 _LEAST_ROUND, _ROUND = 16, 8  # a round splits an eighth of the candidate leaves, and at least 16
 # If the network may be folded, a round splits half the candidates once they fill 4 batches, since a fold needs many
 # cells that lie close together.

@@ -123,7 +123,8 @@ class Cuts:
         demands, hints = rule.claims(seen, listed, graphs), [self.hints[row] for row in self.rows[slabs].tolist()]
         for (wiring, claims, leads, joined), chosen in zip(demands, by_graph(hints, len(demands)), strict=True):
             sets = Slab.seen_from(wiring, true, spans, self.ends[slabs], seen, shifts)
-            found = margins(sets, claims, leads, chosen, world.tick, world.each, world.ledger, joined)
+            folds = world.ledger and world.ledger.only_folds()
+            found = margins(sets, claims, leads, chosen, world.tick, world.each, folds, joined)
             require((found > 0).all(), "the network's bounds do not hold throughout a slab")
         for kind, rows in grouped(self.kinds[slabs] % len(rules)):
             rules[kind].bounded(seen[rows], [[part[row] for row in rows.tolist()] for part in listed], graphs)

@@ -47,6 +47,12 @@ class Ledger:
             self._folds[key] = found
         return found
 
+    def only_folds(self) -> "Ledger":
+        """A ledger with these folds and no bounds. It spares the look-ups for sets that are never recorded."""
+        ledger = Ledger()
+        ledger._folds, ledger._weights = self._folds, self._weights
+        return ledger
+
     def take_over(self, page: "_Page") -> None:
         """Add what a copy of the kernel in another process has computed."""
         if len(self._entries) <= _MOST_SETS:

@@ -68,7 +68,7 @@ class Team:
         self._spent, self._may_start = 0.0, self.was_asked_for or self._helpers > 0
         self._pool: Pool | None = None
         self.is_local = True  # whether all results come from this machine, even those of workers that have since ended
-        self._deaths, self._endings = 0, ExitStack()
+        self._deaths, self._endings, self._reserved = 0, ExitStack(), False
         self._shared: WeakKeyDictionary[Job, tuple[str, Any]] = WeakKeyDictionary()
         self._spent_on: WeakKeyDictionary[Job, float] = WeakKeyDictionary()
         self._busy_with: WeakKeyDictionary[Job, list[Future[Any]]] = WeakKeyDictionary()
@@ -85,7 +85,8 @@ class Team:
 
     def reserve_cores(self) -> None:
         """Keep BLAS to one thread until the task ends. Its other threads would spin on the cores of the helpers."""
-        if self._helpers and threads.count() > 1:
+        if self._helpers and not self._reserved:
+            self._reserved = True
             self._endings.enter_context(threads.only_one())
 
     def worked(self, seconds: float, job: Job | None = None) -> None:
