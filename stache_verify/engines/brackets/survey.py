@@ -26,7 +26,9 @@ from stache_verify.space.slabs import NO_SLAB, Slabs
 MOST_ASKED = 20_000_000
 
 _QUERIED, _QUERIED_BLINDLY = 64, 4_096  # the most states in a cell that is queried: with bounds, and without
-_CHECK_SHARE = 0.6  # the checker's time for some cells, as a share of the search's
+# The time to check some cells, as a share of the time to cut them. It is less if they are folded: the check reuses the
+# search's folds.
+_CHECK_SHARE, _CHECK_SHARE_FOLDED = 0.6, 0.4
 _LEAST_ROUND, _ROUND = 16, 8  # a round splits an eighth of the candidate leaves, and at least 16
 # If the network may be folded, a round splits half the candidates once they fill 4 batches, since a fold needs many
 # cells that lie close together.
@@ -107,6 +109,7 @@ class CellSurvey(Goal):
         self._batch = int(np.clip(2**20 // max([1, *(node.width * features for node in nodes)]), 8, 1024))
         self.parents = np.zeros(0, np.int64)
         self._folds, self._cell_seconds = any(map(may_pay, census.wirings)), 1.0
+        self._check_share = _CHECK_SHARE_FOLDED if self._folds else _CHECK_SHARE
         with census.budget.overtime():
             examine(self, np.zeros(1, np.int64), census.whole)
 
@@ -118,7 +121,9 @@ class CellSurvey(Goal):
         rows = np.argsort(-doubts, kind="stable")[: min(count, max(_LEAST_ROUND, count // share))]
         rows = rows[doubts[rows] >= doubts.max() / 64]
         # A round that the time limit cuts short is lost, so take only as many nearby leaves as there is time for.
-        affordable = max(self.budget.seconds_left / (2 * self._cell_seconds * (1 + _CHECK_SHARE) * 1.2), self._batch)
+        affordable = max(
+            self.budget.seconds_left / (2 * self._cell_seconds * (1 + self._check_share) * 1.2), self._batch
+        )
         if len(rows) > affordable:
             rows = rows[np.concatenate([*neighbourhoods(*self.leaves.cells[rows].box, self._batch)])[: int(affordable)]]
         return rows
@@ -151,7 +156,7 @@ class CellSurvey(Goal):
         for rows, cut in zip(groups, threads.each(lambda rows: self._cut(cells[rows]), groups), strict=True):
             self.budget.tick()
             parts.append(self._examine(nodes[rows], cells[rows], cut))
-        self.budget.owe(_CHECK_SHARE * (seconds := time.monotonic() - started))
+        self.budget.owe(self._check_share * (seconds := time.monotonic() - started))
         self._cell_seconds = max(seconds / len(nodes), 1e-9)
         found = SurveyedLeaves.join(parts)[np.argsort(np.concatenate(groups))]
         self.leaves: SurveyedLeaves = SurveyedLeaves.join([*self._kept, found])
