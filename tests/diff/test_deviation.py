@@ -4,6 +4,7 @@ import copy
 import itertools
 import json
 import re
+import sys
 from pathlib import Path
 
 import jsonschema
@@ -15,6 +16,7 @@ from hypothesis import strategies as st
 
 from stache_verify import Domain, Factor, InputError, check, diff
 from stache_verify.engines.cover import method
+from stache_verify.runtime.budget import Budget, Undecided
 from tests.diff.support import linear
 from tests.worlds import altered, network
 
@@ -213,3 +215,16 @@ def test_a_pass_says_if_no_state_of_the_scope_was_found():
 def test_bad_input_over_the_reals(options, message):
     with pytest.raises(InputError, match=message):
         diff(*pair(0), STEERED, over="reals", **options)
+
+
+def test_a_bound_that_the_time_limit_stops_midway_leaves_a_true_bracket(monkeypatch):
+    def tick(budget, needed=0):
+        if sys._getframe(1).f_code.co_filename.endswith("enclosure.py") and next(calls) == 20:
+            raise Undecided("the time limit was reached")
+
+    calls, (old, new) = itertools.count(), pair(0)
+    monkeypatch.setattr(Budget, "tick", tick)
+    result = diff(old, new, STEERED, over="reals", time=60)
+    assert next(calls) == 21 and "time limit" in result.reason
+    assert (largest(old, new, BETWEEN, STEERED) <= ends(result)[1]).all()
+    assert check(result, [old, new]).status == "accepted"

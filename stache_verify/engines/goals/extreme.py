@@ -265,7 +265,7 @@ class _Highest(Goal):
 
     def _bound(self, cells: Cells) -> tuple[Floats, Ints]:
         """Each cell's upper bounds, and the factor in which to split it. That is -1 if it cannot be split."""
-        bounded = BoundedCells(inputs_in(self.frame, self.wiring, cells), self._choices)
+        bounded = BoundedCells(inputs_in(self.frame, self.wiring, cells), self._choices, self.budget.tick)
         (lo, hi), each, scope = cells.box, np.arange(len(cells)), self._witnesses.scope
         claims, found, uppers = self._least(bounded)
         for rule in self._rules:

@@ -83,7 +83,7 @@ class Pieces(Goal):
 
     def _bound(self, nodes: Ints, cells: Cells) -> Splits:
         owners, (lo, hi), sensors = cells.lo[:, -1], cells.box, self.model.sensors
-        bounded = BoundedCells(self.model.boxes(owners, lo, hi), self.choices)
+        bounded = BoundedCells(self.model.boxes(owners, lo, hi), self.choices, self.budget.tick)
         bounds = self.model.bound(owners, bounded.enclosure)
         urgency = np.nan_to_num(self.urgency(owners, bounds))
         loose = np.flatnonzero(urgency.max(axis=1) > 0)
