@@ -35,6 +35,7 @@ class Valuation(ABC):
         self.request, self.survey, self.count = request, survey, count
         self.domain, self.space, self.state = survey.domain, survey.space, survey.state
         sizes = head_sizes(self.domain.action)
+        # If the number of actions is unknown, allow the most that there can be, so that any index is accepted.
         self.heads = Combinations(sizes, request.part) if sizes else Combinations((count or limits.ACTIONS,), None)
 
     @abstractmethod

@@ -26,7 +26,7 @@ class Confirmed(NamedTuple):
 
 
 class About(float):
-    """A control's value as computed here. A certificate's need only be close, since machines round differently."""
+    """A control's value as computed here. The value in a certificate need only be close, as machines differ."""
 
     def matches(self, stated: Any) -> bool:
         return type(stated) in (int, float) and abs(stated - self) <= 1e-4 * max(1, abs(self))

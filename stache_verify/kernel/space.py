@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from .arrays import Floats, Ints, Mask, Ranks, States
+from .arrays import Array, Floats, Ints, Mask, Ranks, States
 from .axis import RealAxis
 from .factors import Dimension, Value
 from .language.conditions import Condition
@@ -126,9 +126,13 @@ class FactorProduct:
         """(n, k): how many codes each box has in each factor. For a real factor, it is the length in steps."""
         return np.where(self.reals & (self.sizes > 1), (hi + 1) // 2 - lo // 2, hi - lo + 1)
 
+    def volumes(self, lo: Ints, hi: Ints) -> Array:
+        """Each box's volume, which is the product of its `lengths`, as a Python integer."""
+        return np.asarray(self.lengths(lo, hi).astype(object).prod(axis=1))
+
     def volume(self, lo: Ints, hi: Ints) -> int:
-        """The total volume of disjoint boxes. That of one box is the product of its `lengths`."""
-        return int(self.lengths(lo, hi).astype(object).prod(axis=1).sum())
+        """The total volume of disjoint boxes."""
+        return int(self.volumes(lo, hi).sum())
 
     def distances(self, states: States, centre: States, column: int | slice = slice(None)) -> Ints:
         """What each factor adds to the distance between two states.

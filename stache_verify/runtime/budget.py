@@ -242,13 +242,22 @@ class Budget:
     @contextmanager
     def unmetered(self) -> Iterator[None]:
         """Charge neither time nor queries for a block, such as work redone from a checkpoint. Ctrl-C still stops it."""
-        started, ends, spent = time.monotonic(), (self._deadline, self._share_ends), (self.max_queries, self.queries)
-        self._deadline, self._share_ends, self.max_queries = math.inf, math.inf, None
+        started, ends = time.monotonic(), (self._deadline, self._share_ends)
+        self._deadline, self._share_ends = math.inf, math.inf
+        try:
+            with self.uncounted():
+                yield
+        finally:
+            self._deadline, self._share_ends = (end + time.monotonic() - started for end in ends)
+
+    @contextmanager
+    def uncounted(self) -> Iterator[None]:
+        """Neither count nor limit the queries of a block. Its time still counts."""
+        before, self.max_queries = (self.max_queries, self.queries), None
         try:
             yield
         finally:
-            self._deadline, self._share_ends = (end + time.monotonic() - started for end in ends)
-            self.max_queries, self.queries = spent
+            self.max_queries, self.queries = before
 
     def stopped_by(self, stop: BaseException) -> str:
         """Why the search stopped, in words. After Ctrl-C every later stage stops too."""

@@ -41,7 +41,7 @@ def count() -> int:
 
 @contextmanager
 def only_one() -> Iterator[None]:
-    """Keep BLAS to one thread within a block. That leaves the cores to us, so `count` stays what it was."""
+    """Keep BLAS to one thread within a block. Our own threads may use its cores, so `count` does not drop to 1."""
     _counts_outside.append(count())
     try:
         with _libraries().limit(limits=1):

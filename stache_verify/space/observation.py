@@ -32,6 +32,11 @@ class ObservationSpec:
         """How many numbers one observation holds."""
         return max(1, sum(part.numbers for _, part in self.parts) or math.prod(self.shape))
 
+    @property
+    def by_key(self) -> "dict[Any, ObservationSpec]":
+        """The parts of a dict. Any other observation is its own only part, under the key None."""
+        return dict(self.parts) or {None: self}
+
     def fold(self, rows: Array) -> Observations:
         """Reshape flat rows into a batch of this form. A row fills a dict's parts in order, each row-major."""
         if self.kind != "dict":

@@ -73,7 +73,7 @@ class Slabs:
 
     def volumes(self) -> Array:
         """The volume of each whole cell, as Python integers."""
-        return np.asarray(self.space.lengths(self.lo, self.hi).astype(object).prod(axis=1))
+        return self.space.volumes(self.lo, self.hi)
 
     def amounts(self) -> Array:
         """(n, slabs): each slab's volume. Exact in a cell of up to 2^53 grid states, and otherwise slightly too low."""

@@ -10,7 +10,7 @@ import numpy as np
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
 from stache_verify.domains.logged import read_states
-from stache_verify.kernel.arrays import BATCH, Floats, Mask
+from stache_verify.kernel.arrays import Floats, Mask, batches
 from stache_verify.kernel.language.formulas import FLOAT64_OR_NAN
 from stache_verify.results.proof import Proof
 from stache_verify.space import named_states
@@ -23,11 +23,9 @@ def rows_in_scope(subject: Subject, props: Sequence[Property], source: Any) -> t
     """The log's number of rows, and for each property the number that are in the domain and meet its `when`."""
     rows, counts = read_states(source, subject.domain, with_actions=False), []
     for prop in props:
-        prop.require_fit(subject)
         # A plant's runs may leave the factors' ranges, so rows outside them count too.
         values = rows.values if prop.is_about_plant(subject) else rows.values[~rows.outside]
-        batches = (values[start : start + BATCH] for start in range(0, len(values), BATCH))
-        counts.append(sum(int(_premise(subject, prop, batch).sum()) for batch in batches))
+        counts.append(sum(int(_premise(subject, prop, batch).sum()) for batch in batches(values)))
         if not counts[-1]:
             log.warning(
                 f"None of the log's {len(rows.lines):,} rows is in the scope of the property {prop.name!r}, so it says "

@@ -21,7 +21,7 @@ from stache_verify.claims.vnnlib.syntax import SExpression, commands, refuse
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.domain_file import data_domain
 from stache_verify.runtime import files, limits
-from stache_verify.runtime.errors import InputError
+from stache_verify.runtime.errors import InputError, prefixed
 from stache_verify.space.factor import Factor
 from stache_verify.space.numbers import float32_from
 
@@ -50,10 +50,8 @@ class Query:
 
 def read_vnnlib(path: files.PathLike) -> Query:
     text = files.decode(files.read_unzipped(path, "VNN-LIB file", limits.TEXT_FILE_BYTES), f"The VNN-LIB file {path}")
-    try:
+    with prefixed(str(path)):
         return _parsed(text)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 @lru_cache(maxsize=1)  # the query is read a second time to write a violation to the --vnn-result file

@@ -10,7 +10,7 @@ import numpy as np
 from stache_verify.domains.plant.plant import EnvSource, Plant, answer_names
 from stache_verify.kernel.plant.model import Equations, Limits
 from stache_verify.runtime import limits
-from stache_verify.runtime.errors import InputError
+from stache_verify.runtime.errors import InputError, prefixed
 from stache_verify.runtime.table_forms import Key, TableForm
 from stache_verify.space.actions import Actions
 from stache_verify.space.numbers import exact, exact_text
@@ -117,10 +117,8 @@ def _for_each_factor(table: Mapping[str, Any], key: str, space: Space, example: 
             raise _misplaced(name, key)
         if name in _inner_table(table, "parameters"):
             raise InputError(f"`{key}` of [plant] names {name}, which is a parameter and so never changes. Remove it.")
-        try:
+        with prefixed(f"In `{key}` of [plant]"):
             factor = space.names[space.column(name)]
-        except InputError as error:
-            raise InputError(f"In `{key}` of [plant]: {error}") from None
         if factor in given:
             raise InputError(f"`{key}` of [plant] names {factor} twice. Give it once.")
         given[factor] = value

@@ -192,7 +192,7 @@ class CellSurvey(Goal):
     def _cut(self, cells: Cells) -> _Cut:
         """The work on some cells that needs no answer from the policy, and so may be done on any thread."""
         census, scope = self.census, self.census.scope.over(*cells.box)
-        volumes = self.space.lengths(*cells.box).astype(object).prod(axis=1) * scope.may
+        volumes = self.space.volumes(*cells.box) * scope.may
         askable = census.noise is None and not self.space.has_reals
         queried = scope.may & askable & (volumes <= (_QUERIED if census.wirings else _QUERIED_BLINDLY))
         cutter = Cutter(census, cells[~queried & (volumes > 0)])

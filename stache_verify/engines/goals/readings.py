@@ -19,7 +19,7 @@ from stache_verify.kernel.arrays import Floats, States
 from stache_verify.kernel.space import State
 from stache_verify.results.proof import Witness
 from stache_verify.space.actions import Answer
-from stache_verify.space.numbers import exact_text, float32_from
+from stache_verify.space.numbers import LARGEST_FLOAT32, exact_text, float32_from
 from stache_verify.space.space import Space
 
 Reading = tuple[Fraction, ...]  # exact, in the factors' own units
@@ -27,7 +27,6 @@ Reading = tuple[Fraction, ...]  # exact, in the factors' own units
 _ROUNDINGS = 6  # random float32 neighbours of a suspect that are tried, besides the nearest
 _TRUE_STATES = 4  # the most true states that are tried for one reading
 _OVERSHOOT = 4  # how many codes a suspect may lie out of tolerance: a limit and a tolerance each round out a step
-_LARGEST = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ class Readings:
     def in_float32(self, codes: States) -> Violation | None:
         """A violation at a reading near the suspect that float32 represents exactly, if one is found."""
         nearest = self.space.floats(codes[None])[0].clip(*self._float32_ends).astype(np.float32)
-        ways = self._random.choice(np.array([-_LARGEST, _LARGEST], np.float32), (_ROUNDINGS, len(codes)))
+        ways = self._random.choice(np.array([-LARGEST_FLOAT32, LARGEST_FLOAT32], np.float32), (_ROUNDINGS, len(codes)))
         rows = np.vstack((nearest, self._inside(nearest), np.nextafter(nearest, ways).clip(*self._float32_ends)))
         rows = rows[self.rule.holds(np.where(self._free, self._codes(rows), codes))]
         values = self._values(codes) if len(rows) else ()
@@ -67,14 +66,16 @@ class Readings:
     def _inside(self, reading: Floats) -> Floats:
         """A float32 reading, moved off the ends of the box around the scope. Those may lie a step past its limits."""
         room = _OVERSHOOT / 2 * self._axes[1] * self._free
-        low, high = (self._float32_ends + np.array([room, -room])).clip(-_LARGEST, _LARGEST).astype(np.float32)
-        low, high = np.nextafter(low, np.float32(_LARGEST)), np.nextafter(high, np.float32(-_LARGEST))
+        low, high = (
+            (self._float32_ends + np.array([room, -room])).clip(-LARGEST_FLOAT32, LARGEST_FLOAT32).astype(np.float32)
+        )
+        low, high = np.nextafter(low, np.float32(LARGEST_FLOAT32)), np.nextafter(high, np.float32(-LARGEST_FLOAT32))
         return np.where(low < high, reading.clip(low, high), reading)
 
     @cached_property
     def _float32_ends(self) -> Floats:
         """(2, factors): the least and the greatest float32 in the box around the scope, for the factors that vary."""
-        ends = np.outer([-_LARGEST, _LARGEST], np.ones(len(self.space)))
+        ends = np.outer([-LARGEST_FLOAT32, LARGEST_FLOAT32], np.ones(len(self.space)))
         for side, codes in enumerate(self.space.closure(*self.rule.noise.widen(*self.rule.hull))):
             for column in np.flatnonzero(self._free).tolist():
                 end = self.space.factors[column].number(codes[column])
@@ -100,7 +101,7 @@ class Readings:
             inward = codes.clip(first - reach + _OVERSHOOT, last + reach - _OVERSHOOT)
             suspects.append(np.where(self.space.reals & (reach > _OVERSHOOT), inward, codes))
         readings = dict.fromkeys(map(self._values, suspects))
-        return self._first(codes, [reading for reading in readings if max(map(abs, reading)) <= _LARGEST])
+        return self._first(codes, [reading for reading in readings if max(map(abs, reading)) <= LARGEST_FLOAT32])
 
     def at(self, true: States, seen: States) -> Violation | None:
         """The violation with exactly this true state and this reading of it, if it is one."""

@@ -47,7 +47,7 @@ class Cuts:
         require(stray is None, "a cell is marked outside, but holds a state of the scope")
         self.queried = reasons == "queried"
         self.sure = self.queried | scope.over(self.cells.lo, self.cells.hi).must
-        self.volumes = self.cells.lengths().astype(object).prod(axis=1)
+        self.volumes = whole.space.volumes(self.cells.lo, self.cells.hi)
         self.amounts = self._amounts()
         self.volumes[self.queried | (reasons == "outside")] = 0
         self.counts = np.zeros((2, len(entries)), object)

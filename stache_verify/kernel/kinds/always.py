@@ -38,8 +38,8 @@ def confirm_always(world: World, prop: StatedProperty, claim: Json, proof: objec
     if example is not None or vacuity is not None:
         require(found["status"] == "proved", "only a proved property has proof of its `when`")
         found["vacuous"] = extras.witnesses.is_vacuous(world, prop, example, vacuity)
-    # Without `when` or `valid`, no example is needed: any state would be one.
     elif found["status"] == "proved" and claim["vacuous"] is False:
+        # Without `when` or `valid`, no example is needed: any state would be one.
         any_state = prop.premise.trivial and prop.space.valid.trivial and prop.space.sizes.all()
         found["vacuous"] = False if any_state else None
     require_same(claim, found, "the verdict")

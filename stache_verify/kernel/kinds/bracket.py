@@ -84,7 +84,7 @@ def _pieces(cuts: Cuts) -> tuple[Ints, Ints, Array]:
     none, and get an empty range of levels.
     """
     amounts, marked = cuts.counts[1].copy(), cuts.of_kind(1)
-    full = cuts.queried & (amounts == cuts.cells.lengths().astype(object).prod(axis=1))
+    full = cuts.queried & (amounts == cuts.cells.space.volumes(cuts.cells.lo, cuts.cells.hi))
     first, last = np.zeros(len(full), np.int64), full - 1
     rows, places = np.unique(cuts.rows[marked], return_index=True)
     first[rows], last[rows] = cuts.ends[marked[places]].T

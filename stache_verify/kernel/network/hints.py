@@ -20,7 +20,7 @@ from .rounding import OWN_ROUNDING, UNDERFLOW
 
 _MOST_LEAN = 16  # the limit on `Choices.lean`: more would magnify a slope's rounding past what a bound allows for
 _CHOICES = ("ranges", "hull", "lean", "squares", "intervals")
-_KEYS = {*_CHOICES, "shares", "cases", "fold"}
+_KEYS = {*_CHOICES, "shares", "cases"}
 
 
 def choices_in(hints: Json) -> Choices:

@@ -48,9 +48,9 @@ class Ledger:
         return found
 
     def only_folds(self) -> "Ledger":
-        """A ledger with these folds and no bounds. It spares the look-ups for sets that are never recorded."""
+        """A ledger that reads these folds, adds none, and has no bounds. It is for slabs, whose bounds are not kept."""
         ledger = Ledger()
-        ledger._folds, ledger._weights = self._folds, self._weights
+        ledger._folds, ledger._weights = self._folds, _MOST_WEIGHTS  # marked as full, so that it stores no fold
         return ledger
 
     def take_over(self, page: "_Page") -> None:

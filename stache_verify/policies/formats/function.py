@@ -105,7 +105,7 @@ class FunctionPolicy(Policy):
 
 
 def _by_name(answer: dict[Any, Any], action: Controls | Heads) -> Array:
-    names = action.names if isinstance(action, Controls) else [head.name for head in action.heads]
+    names = action.names
     if set(answer) != set(names):
         raise PolicyError(f"The policy returned values for {list(answer)!r:.80}. Give one for each of {list(names)}.")
     return _side_by_side([answer[name] for name in names])

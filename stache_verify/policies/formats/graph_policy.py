@@ -50,7 +50,7 @@ class GraphPolicy(NetworkPolicy):
         self.one_hot = self.network.one_hot if self.network and is_index else ()
 
     def fit(self, spec: ObservationSpec) -> InputLayout | None:
-        parts: dict[Any, ObservationSpec] = dict(spec.parts) or {None: spec}
+        parts = spec.by_key
         keys = self._keys(parts)
         if keys is None:
             return None

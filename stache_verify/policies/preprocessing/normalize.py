@@ -207,7 +207,7 @@ class NormalizedPolicy(Wrapper):
         }
 
     def _fits(self, spec: ObservationSpec) -> bool:
-        parts: dict[Any, ObservationSpec] = dict(spec.parts) or {None: spec}
+        parts = spec.by_key
         return all(
             key in parts and (parts[key].kind, parts[key].shape) == ("array", scaling.mean.shape)
             for key, scaling in self.statistics.items()

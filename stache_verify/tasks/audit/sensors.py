@@ -222,6 +222,7 @@ def _ranked_runs(space: Space, errors: Sensors, table: RowTable, rows: Ints) -> 
         near.append(float(amounts.get(i, _NEAR * span if factor.fractional else 0)))
     starts, first = [], list[float]()
     for place, point in enumerate(map(np.ndarray.tolist, np.column_stack((episodes[order], log.values[rows])))):
+        # A new run starts if any |point - first| exceeds its limit in `near`. Chained maps keep this test quick.
         if not first or any(map(gt, map(abs, map(sub, point, first)), near)):
             starts.append(place)
             first = point

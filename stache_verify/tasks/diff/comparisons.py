@@ -295,9 +295,10 @@ def _one_by_one(
     budget.stage("comparing")
     try:
         for part in in_batches(budget, Pace(len(members), "states", per_query=1 / 2)):
-            if of_rows:
-                budget.spend(2 * int((~members[part].on_grid).sum()))  # the oracles count only grid states
-            parts.append((seen.in_rows if of_rows else seen.in_states)(members[part]))
+            batch = members[part]
+            if isinstance(batch, Rows):
+                budget.spend(2 * int((~batch.on_grid).sum()))  # the oracles count only grid states
+            parts.append(seen.in_rows(batch) if isinstance(batch, Rows) else seen.in_states(batch))
     except STOPS as stop:
         reason = budget.stopped_by(stop)
     states, actions, tally = members.states if of_rows else members, np.concatenate(parts), Tally()

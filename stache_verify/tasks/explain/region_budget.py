@@ -18,8 +18,9 @@ from stache_verify.space.listing import TooHard, at_most, states_in
 if TYPE_CHECKING:
     from stache_verify.engines.brackets.region import Bracketed, RegionSurvey
 
-# The most states of region and boundary listed by default; the size above which a space is large; the most in one.
-_REGION_STATES, _LARGE_SPACE, _REGION_STATES_THERE = 2_000_000, 20_000_000, 200_000
+_REGION_STATES = 2_000_000  # the most states of region and boundary that are listed by default
+# In a space of more than _LARGE_SPACE states a listing seldom finishes, so it stops at _REGION_STATES_THERE.
+_LARGE_SPACE, _REGION_STATES_THERE = 20_000_000, 200_000
 _FIRST_LOOK = 5_000  # states: a region this small is listed before any cell is bounded
 _DEFAULT_GAP = 0.01
 

@@ -108,15 +108,14 @@ def _equation(factor: Factor, value: Fraction) -> str:
 
 def explain_reading(subject: Subject, state: TypedState, tolerance: str | Mapping[str, Any]) -> Tolerance:
     reading, space = _reading(subject, state, tolerance), subject.space
-    covers: dict[Fraction, Search] = {}
-    proved, flip, reason = _bisect(reading, covers)
+    proved, proving, flip, reason = _bisect(reading)
     if proved is None:
         reason = reason or "no box could be proved; the reading may be within float32 rounding of a change of action"
         proof = prove_properties(subject, [reading.holds_within(Fraction(0))], cross_check=False)
     else:
         prop, queries = reading.holds_within(proved), subject.oracle.queries
         with subject.budget.overtime():
-            verdict, shown = decide_always(subject, prop, cross_check=False, found=covers[proved])
+            verdict, shown = decide_always(subject, prop, cross_check=False, found=proving)
         proof = certified(subject, [prop], [Part({0: prop}, [verdict], [shown])], queries)
     if proved is not None and proof.status != "proved":
         proved, reason = None, proof.properties[0].reason
@@ -141,17 +140,14 @@ def explain_reading(subject: Subject, state: TypedState, tolerance: str | Mappin
     )
 
 
-def _bisect(reading: _Reading, covers: dict[Fraction, Search]) -> tuple[Fraction | None, Violation | None, str | None]:
-    """The largest proved radius, the nearest change of action found, and why the search ended early if it did.
-
-    The search that proves each radius is stored in `covers`.
-    """
-    budget, low, flip = reading.subject.budget, Fraction(0), None
+def _bisect(reading: _Reading) -> tuple[Fraction | None, Search | None, Violation | None, str | None]:
+    """The largest proved radius, the search that proved it, the nearest change of action, and why it stopped early."""
+    budget, low, proving, flip = reading.subject.budget, Fraction(0), None, None
     for cells, patience, precision in _ROUNDS if len(reading.scale) <= _FEW_SENSORS else _WIDE_ROUNDS:
         high = reading.distance(flip) if flip else None  # radii that an earlier round left undecided are tried again
         for _ in range(_ATTEMPTS):
             if high is None and low and low >= reading.whole_radius:
-                return low, flip, None
+                return low, proving, flip, None
             if not patience or (high is not None and high - low <= precision * high):
                 break
             radius = _next_radius(reading, low, high)
@@ -160,12 +156,12 @@ def _bisect(reading: _Reading, covers: dict[Fraction, Search]) -> tuple[Fraction
             if found.violation is not None:
                 flip, high = found.violation, min(radius, reading.distance(found.violation))
             elif found.violations is not None:
-                low, covers[radius] = radius, found
+                low, proving = radius, found
             elif budget.interrupted or budget.seconds_left <= 0:
-                return low or None, flip, found.reason
+                return low or None, proving, flip, found.reason
             else:
                 high, patience = radius, patience - 1
-    return low or None, flip, None
+    return low or None, proving, flip, None
 
 
 def _next_radius(reading: _Reading, low: Fraction, high: Fraction | None) -> Fraction:

@@ -100,12 +100,12 @@ class Runs:
     @contextmanager
     def uncounted(self) -> Iterator[None]:
         """Within this block, queries are neither counted nor limited. It is for replays and pictures."""
-        oracle, budget = self.oracle, self.oracle.budget
-        before, budget.max_queries = (oracle.queries, budget.queries, budget.max_queries), None
+        queries = self.oracle.queries
         try:
-            yield
+            with self.oracle.budget.uncounted():
+                yield
         finally:
-            oracle.queries, budget.queries, budget.max_queries = before
+            self.oracle.queries = queries
 
     def follow(
         self, plans: Floats, manner: Manner, advance: Callable[[Floats, Floats, Floats], Floats] | None = None

@@ -112,14 +112,15 @@ class OnnxPolicy(GraphPolicy):
     def before_softmax(self) -> Policy:
         from stache_verify.policies.formats.onnx.parts import OnnxModel
 
-        if isinstance(self.action, Controls) or (logits := OnnxModel(self.model).logits(self.output)) is None:
+        model = None if isinstance(self.action, Controls) else OnnxModel(self.model)
+        if model is None or (logits := model.logits(self.output)) is None:
             return super().before_softmax()
         if not self.runs_its_model:
             raise PolicyError(
                 "Scores are what goes into the model's final softmax, and the session does not show that. "
                 "Give the .onnx file."
             )
-        return self.variant(session=start_session(OnnxModel(self.model).with_output(logits)), output=logits)
+        return self.variant(session=start_session(model.with_output(logits)), output=logits)
 
     def evaluate(self, observations: Observations) -> Output:
         if self.allowed is None or self.mask is None or self.layout is None:

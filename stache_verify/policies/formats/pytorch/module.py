@@ -133,7 +133,7 @@ class ModulePolicy(NetworkPolicy):
     def _ways(self, spec: ObservationSpec) -> Iterator[_Parts]:
         """The combinations of types and image layouts in which the observation's parts could be fed."""
         options = []
-        for key, part in spec.parts or [(None, spec)]:
+        for key, part in spec.by_key.items():
             whole = part.whole is not None or not part.dtype.startswith("float")
             types = ["int64"] if part.kind == "index" else [self.dtype, *["int64"] * whole]
             options.append([ObservationPart(key, shape, t, moved) for t in types for shape, moved in layouts(part)])

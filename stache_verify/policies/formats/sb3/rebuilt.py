@@ -50,7 +50,7 @@ class SB3Policy(Policy):
         if not self.accepts(spec):
             raise wrong_input(self, spec)
         require_actions(self, action)
-        forms: dict[Any, ObservationSpec] = dict(spec.parts) or {None: spec}
+        forms = spec.by_key
         parts, bound = self.space.by_key.items(), self.variant()
         if moved := [key for key, part in parts if part.transposes(forms[key].shape)]:
             bound.assume(CHANNELS_MOVED)
